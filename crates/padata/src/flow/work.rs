@@ -1,0 +1,225 @@
+//! Finding threads for unclaimed items, and running them in batches.
+
+use super::wait::NEW_ITEM;
+use super::{Attention, Engine, Flow};
+use crate::pool::{Duty, Job, Rights};
+use crate::raw::lanes::Lane;
+use crate::raw::signal::TOP;
+use crate::sys::clock::{self, MICROSECOND};
+use crate::sys::sync::{Relaxed, store_load_fence};
+use crate::sys::thread::thread_cell;
+use std::ops::Range;
+use std::sync::Arc;
+
+/// How long a worker keeps to one pipeline while others wait.
+const TURN: u64 = 100 * MICROSECOND;
+/// Fewer items than this are run one by one, unless the monitor is already awake.
+const WORTH_WATCHING: u64 = 32;
+/// Lets a streaming producer get ahead, so that the two do not fight over each cache line.
+const GATHER_PAUSE: u64 = MICROSECOND;
+
+thread_cell!(LAST_LANE: usize = 0);
+
+impl Job for Flow {
+    fn run(self: Arc<Self>, duty: Duty, generation: u64) {
+        match duty {
+            Duty::Serial => self.serve_hand_off(generation),
+            _ => self.work(generation),
+        }
+    }
+}
+
+impl Flow {
+    /// Items from here on may not start yet.
+    pub(super) fn frontier(&self) -> u64 {
+        let reach = match (&self.budget, self.shape.fixed_window) {
+            (Some(budget), _) if budget.is_spent() => 1,
+            (_, Some(_)) => return self.stop_position(),
+            (_, None) => self.pace.reach(self.threads() as u64),
+        };
+        (self.cursors.head() + reach).min(self.stop_position())
+    }
+
+    /// From the oldest unclaimed item to the last that may start, unless that is nothing.
+    pub(super) fn claimable(&self) -> Option<Range<u64>> {
+        let Range { start, end } = self.cursors.unclaimed();
+        if start >= end.min(self.stop_position()) {
+            return None;
+        }
+        let mut frontier = self.frontier();
+        if start >= frontier {
+            self.held_back.store(true, Relaxed);
+            // Pairs with the fence in `head_moved`.
+            store_load_fence();
+            frontier = self.frontier();
+        }
+        (start < frontier).then_some(start..end.min(frontier))
+    }
+
+    fn has_work_for_a_thread(&self) -> bool {
+        self.claimable().is_some() && self.cursors.has_free_lane()
+    }
+
+    pub(super) fn worker_limit(&self) -> usize {
+        let threads = self.threads();
+        threads.min(
+            threads
+                .max(self.pool.cpus())
+                .saturating_sub(self.seats.taken()),
+        )
+    }
+
+    /// Calls a worker if there is work for one, and none is about to look. Follows a fence.
+    pub(crate) fn call_worker(self: &Arc<Self>) {
+        let limit = self.worker_limit();
+        if self.staffing.is_short(limit)
+            && self.has_work_for_a_thread()
+            && self.staffing.try_engage(limit)
+        {
+            self.gauges.counters.worker_calls.fetch_add(1, Relaxed);
+            if !self.pool.workers.push(self.clone()) {
+                // There are no threads, so the callers run everything.
+                let _ = self.staffing.leave(true);
+            }
+        }
+    }
+
+    /// Finds a thread for the item that was just published.
+    pub(crate) fn announce(self: &Arc<Self>, seq: u64) {
+        // Pairs with the fences in `Staffing`, `pass_on` and `Signal::arm`.
+        store_load_fence();
+        // A consumer that waits for this very item saves a wake-up by running it.
+        if !(self.consumer.reach(NEW_ITEM) && self.cursors.head() == seq) {
+            self.call_worker();
+        }
+    }
+
+    /// Offers what is left to everyone else. Sleeping callers are told too, because the workers
+    /// may all be stuck in stages that wait for those callers.
+    pub(super) fn pass_on(self: &Arc<Self>) {
+        // Pairs with the fences in `announce` and `Signal::arm`.
+        store_load_fence();
+        self.call_worker();
+        let callers_sleep = self.room.is_armed_for(TOP) || self.consumer.is_armed_for(NEW_ITEM);
+        if callers_sleep && self.has_work_for_a_thread() {
+            self.room.reach(TOP);
+            self.consumer.reach(NEW_ITEM);
+        }
+    }
+
+    pub(super) fn take_lane(&self) -> Option<Lane<'_>> {
+        let lane = self.cursors.take_lane(LAST_LANE.with(|last| last.get()))?;
+        LAST_LANE.with(|last| last.set(lane.index()));
+        Some(lane)
+    }
+
+    /// A worker's visit, from the queue until there is nothing more for it.
+    fn work(self: &Arc<Self>, generation: u64) {
+        let mut searching = true;
+        let engine = self.engine();
+        if let Some((engine, mut lane)) =
+            engine.as_deref().and_then(|e| Some((e, self.take_lane()?)))
+        {
+            let rights = Rights {
+                generation,
+                ..self.pool.placement.rights()
+            };
+            self.take_turn(engine, &mut lane, rights, &mut searching);
+        }
+        if self.staffing.leave(searching) {
+            self.attention.raise(Attention::ANNOUNCE);
+        }
+        self.pass_on();
+    }
+
+    fn take_turn(
+        self: &Arc<Self>,
+        engine: &dyn Engine,
+        lane: &mut Lane<'_>,
+        rights: Rights,
+        searching: &mut bool,
+    ) {
+        let turn_ends = clock::now() + TURN;
+        let may_stay = || !self.pool.workers.is_starved() || clock::now() < turn_ends;
+        loop {
+            if let Some(items) = self.claimable() {
+                let runner = Runner::Worker { searching };
+                if let Some(first) = self.run_batch(engine, lane, items, rights.generation, runner)
+                {
+                    self.finished(first, Some((engine, rights)), &may_stay);
+                }
+            } else if self.is_over() || self.pool.workers.is_starved() {
+                return;
+            } else {
+                if !std::mem::replace(searching, true) {
+                    self.staffing.start_searching();
+                }
+                if !clock::spin_until(|| self.claimable().is_some() || self.is_over()) {
+                    return;
+                }
+            }
+            let surplus = self.staffing.engaged() > self.worker_limit();
+            if surplus || !may_stay() || self.pool.placement.generation() != rights.generation {
+                return;
+            }
+        }
+    }
+
+    fn batch_size(&self, available: u64) -> u64 {
+        if !(self.is_watched() || (available >= WORTH_WATCHING && self.can_be_watched())) {
+            return 1;
+        }
+        let fair_share = self.gauges.window.load(Relaxed) / (2 * self.threads() as u64);
+        self.pace.batch().min(fair_share).max(1)
+    }
+
+    /// Claims and runs one batch from `items`. Returns its first item, if it started any.
+    pub(super) fn run_batch(
+        self: &Arc<Self>,
+        engine: &dyn Engine,
+        lane: &mut Lane<'_>,
+        items: Range<u64>,
+        generation: u64,
+        runner: Runner<'_>,
+    ) -> Option<u64> {
+        let available = items.end - items.start;
+        let (most, mut below) = (self.batch_size(available), items.end);
+        let oldest_only = matches!(runner, Runner::Caller { oldest_only: true });
+        if available < most / 4 && !oldest_only && self.attention.get() == 0 {
+            clock::pause(GATHER_PAUSE);
+            below = self.frontier();
+        }
+        let (index, began) = (lane.index(), clock::now());
+        let claim = lane.claim(most, below, began)?;
+        if self.pool.placement.generation() != generation {
+            return None;
+        }
+        let Range { start, end } = claim.remaining();
+        if end - start > 1 {
+            self.ensure_watched();
+        }
+        let by_caller = matches!(runner, Runner::Caller { .. });
+        if let Runner::Worker {
+            searching: searching @ true,
+        } = runner
+        {
+            *searching = false;
+            self.staffing.stop_searching();
+        }
+        // Less than a batch can wait for this thread, if the monitor checks that it comes back.
+        if items.end.saturating_sub(end) >= most || most == 1 || !self.is_watched() {
+            self.call_worker();
+        }
+        let started = engine.run(index, claim);
+        (started > 0).then(|| {
+            self.pace
+                .record(index, started, clock::now() - began, by_caller);
+            start
+        })
+    }
+}
+
+pub(super) enum Runner<'a> {
+    Worker { searching: &'a mut bool },
+    Caller { oldest_only: bool },
+}

@@ -1,0 +1,75 @@
+//! The half of a ring that holds items waiting to run.
+
+use super::cursors::Cursors;
+use super::slots::Slots;
+use crate::sys::sync::store_load_fence;
+use crate::sys::unwind;
+use std::sync::Arc;
+
+pub(super) struct Inputs<T> {
+    pub(super) cursors: Arc<Cursors>,
+    pub(super) slots: Slots<T>,
+}
+
+impl<T> Inputs<T> {
+    /// Claims every waiting item and passes it to `dispose`.
+    pub(super) fn sweep(&self, mut dispose: impl FnMut(T)) {
+        while let Some(claimed) = self.cursors.claims.take(u64::MAX, u64::MAX) {
+            // SAFETY: a claimed number was published, and has no other holder.
+            claimed.for_each(|seq| dispose(unsafe { self.slots.take(seq) }));
+        }
+    }
+}
+
+impl<T> Drop for Inputs<T> {
+    fn drop(&mut self) {
+        // `Arc` has ordered every other user before this, but loom does not see `Arc`.
+        store_load_fence();
+        self.sweep(unwind::discard);
+    }
+}
+
+/// The one place where items enter a ring.
+pub(crate) struct Writer<T> {
+    inputs: Arc<Inputs<T>>,
+    tail: u64,
+    /// Never more than a lap ahead of a head that this writer has seen.
+    limit: u64,
+}
+
+impl<T> Writer<T> {
+    pub(super) fn new(inputs: Arc<Inputs<T>>) -> Self {
+        Self {
+            inputs,
+            tail: 0,
+            limit: 0,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn tail(&self) -> u64 {
+        self.tail
+    }
+
+    #[inline]
+    pub(crate) fn has_room(&self) -> bool {
+        self.tail < self.limit
+    }
+
+    /// Allows items below `limit`, as far as their slots are free.
+    pub(crate) fn set_limit(&mut self, limit: u64) {
+        let cursors = &self.inputs.cursors;
+        self.limit = limit.min(cursors.head() + cursors.capacity());
+    }
+
+    #[inline]
+    pub(crate) fn push(&mut self, item: T) {
+        assert!(self.has_room());
+        let seq = self.tail;
+        // SAFETY: `limit` shows that the slot's previous item is delivered, and nobody can claim
+        // this one until it is published.
+        unsafe { self.inputs.slots.put(seq, item) };
+        self.tail = seq + 1;
+        self.inputs.cursors.claims.publish(seq + 1);
+    }
+}

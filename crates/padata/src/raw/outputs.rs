@@ -1,0 +1,191 @@
+//! The half of a ring that holds results waiting for their turn.
+
+use super::cursors::Cursors;
+use super::slots::Slots;
+use crate::sys::sync::{AcqRel, AtomicU8, store_load_fence};
+use crate::sys::unwind;
+use std::sync::Arc;
+
+/// Aligned so that promises, which clone the `Arc`, do not write to the line that readers use.
+#[repr(align(128))]
+pub(super) struct Outputs<U> {
+    cursors: Arc<Cursors>,
+    slots: Slots<U>,
+    /// For deferred rings: how many halves of a split vacancy have arrived at each slot.
+    arrivals: Box<[AtomicU8]>,
+}
+
+impl<U> Outputs<U> {
+    pub(super) fn new(cursors: Arc<Cursors>, deferred: bool) -> Self {
+        let capacity = cursors.capacity() as usize;
+        let arrivals = (0..if deferred { capacity } else { 0 }).map(|_| AtomicU8::new(0));
+        Self {
+            cursors,
+            slots: Slots::new(capacity),
+            arrivals: arrivals.collect(),
+        }
+    }
+
+    /// Returns true for the second half to arrive, which finishes the item.
+    fn arrive(&self, seq: u64) -> bool {
+        let arrivals = &self.arrivals[seq as usize & (self.arrivals.len() - 1)];
+        let second = arrivals.fetch_add(1, AcqRel) % 2 == 1;
+        if second {
+            self.cursors.mark_finished(seq);
+        }
+        second
+    }
+
+    /// Removes every finished result, whether or not it is its turn.
+    ///
+    /// # Safety
+    /// `head` is past every result that was taken, and nobody takes one from now on but by `sweep`,
+    /// one call after another.
+    unsafe fn sweep(&self, mut dispose: impl FnMut(U)) {
+        for seq in self.cursors.head()..self.cursors.tail() {
+            if self.cursors.is_finished(seq) {
+                self.cursors.unmark_finished(seq);
+                // SAFETY: the stamp showed a result, and now hides it from a later sweep.
+                dispose(unsafe { self.slots.take(seq) });
+            }
+        }
+    }
+}
+
+impl<U> Drop for Outputs<U> {
+    fn drop(&mut self) {
+        // `Arc` has ordered every other user before this, but loom does not see `Arc`.
+        store_load_fence();
+        // SAFETY: the reader is gone, and it released what it took.
+        unsafe { self.sweep(unwind::discard) };
+    }
+}
+
+/// The right to finish one item.
+pub(crate) struct Vacancy<'a, U> {
+    outputs: &'a Arc<Outputs<U>>,
+    seq: u64,
+}
+
+impl<'a, U> Vacancy<'a, U> {
+    /// # Safety
+    /// The caller holds the claim on `seq` in this ring, and makes no other vacancy for it.
+    #[inline]
+    pub(super) unsafe fn new(outputs: &'a Arc<Outputs<U>>, seq: u64) -> Self {
+        Self { outputs, seq }
+    }
+
+    #[inline]
+    pub(crate) fn fill(self, result: U) {
+        // SAFETY: the writer saw the slot's previous result delivered before it published this
+        // item, and the reader stays out until the stamp.
+        unsafe { self.outputs.slots.put(self.seq, result) };
+        self.outputs.cursors.mark_finished(self.seq);
+    }
+
+    /// For deferred rings. The item finishes once the promise is kept and the hold is dropped.
+    pub(crate) fn split(self) -> (Promise<U>, Hold<'a, U>) {
+        (
+            Promise {
+                outputs: self.outputs.clone(),
+                seq: self.seq,
+            },
+            Hold(self),
+        )
+    }
+}
+
+/// A vacancy that can move to any thread.
+pub(crate) struct Promise<U> {
+    outputs: Arc<Outputs<U>>,
+    seq: u64,
+}
+
+impl<U> Promise<U> {
+    pub(crate) fn seq(&self) -> u64 {
+        self.seq
+    }
+
+    /// Returns whether that finished the item.
+    pub(crate) fn keep(self, result: U) -> bool {
+        // SAFETY: as in `Vacancy::fill`. The other half of the split never touches the slot.
+        unsafe { self.outputs.slots.put(self.seq, result) };
+        self.outputs.arrive(self.seq)
+    }
+}
+
+/// Keeps a promised item unfinished while the call that was given the promise might still panic.
+pub(crate) struct Hold<'a, U>(Vacancy<'a, U>);
+
+impl<U> Drop for Hold<'_, U> {
+    fn drop(&mut self) {
+        self.0.outputs.arrive(self.0.seq);
+    }
+}
+
+/// The one place where results leave a ring.
+pub(crate) struct Reader<U> {
+    outputs: Arc<Outputs<U>>,
+    next: u64,
+    /// The results from `next` up to here were seen to be finished.
+    ready: u64,
+}
+
+impl<U> Reader<U> {
+    pub(super) fn new(outputs: Arc<Outputs<U>>) -> Self {
+        Self {
+            outputs,
+            next: 0,
+            ready: 0,
+        }
+    }
+
+    /// The number of the next result.
+    #[inline]
+    pub(crate) fn position(&self) -> u64 {
+        self.next
+    }
+
+    #[inline]
+    pub(crate) fn has_ready(&self) -> bool {
+        self.next < self.ready
+    }
+
+    /// Looks at up to `most` results, and returns how many in a row can be taken.
+    pub(crate) fn scan(&mut self, most: u64) -> u64 {
+        let cursors = &*self.outputs.cursors;
+        let ahead = self.next..self.next + most.min(cursors.capacity());
+        let finished = ahead.take_while(|&seq| cursors.is_finished(seq)).count() as u64;
+        self.ready = self.next + finished;
+        finished
+    }
+
+    #[inline]
+    pub(crate) fn take(&mut self) -> Option<U> {
+        let seq = self.next;
+        self.has_ready().then(|| {
+            self.next = seq + 1;
+            // SAFETY: `scan` saw its stamp, and `next` passes each number once.
+            unsafe { self.outputs.slots.take(seq) }
+        })
+    }
+
+    /// Counts what was taken as delivered, which frees its slots.
+    #[inline]
+    pub(crate) fn release(&self) {
+        self.outputs.cursors.advance_head(self.next);
+    }
+
+    /// Passes each finished result to `dispose` now, not when the last promise is gone.
+    pub(crate) fn sweep(self, dispose: impl FnMut(U)) {
+        self.release();
+        // SAFETY: this is the only reader, it has released what it took, and it ends here.
+        unsafe { self.outputs.sweep(dispose) };
+    }
+}
+
+impl<U> Drop for Reader<U> {
+    fn drop(&mut self) {
+        self.release();
+    }
+}

@@ -1,0 +1,88 @@
+//! Wakes threads and tasks when a level is reached, at the cost of one load while nobody waits.
+//!
+//! A waiter calls [`Signal::arm`], which fences, and then looks again before it sleeps. A notifier
+//! makes its change, fences, and calls [`Signal::reach`]. One of the two sees the other.
+
+use crate::sys::sync::{AtomicU64, Mutex, Relaxed, store_load_fence};
+use crate::sys::unwind;
+use std::collections::BTreeMap;
+use std::task::Waker;
+
+const NOBODY: u64 = u64::MAX;
+/// The highest level there is.
+pub(crate) const TOP: u64 = NOBODY - 1;
+
+pub(crate) struct Signal {
+    /// No higher than the lowest level that anyone waits for.
+    level: AtomicU64,
+    sleepers: Mutex<Sleepers>,
+}
+
+#[derive(Default)]
+struct Sleepers {
+    next_key: u64,
+    wakers: BTreeMap<u64, Waker>,
+}
+
+/// Identifies one call of [`Signal::arm`].
+#[must_use]
+#[derive(Debug)]
+pub(crate) struct Armed(u64);
+
+impl Signal {
+    pub(crate) fn new() -> Self {
+        Self {
+            level: AtomicU64::new(NOBODY),
+            sleepers: Mutex::default(),
+        }
+    }
+
+    pub(crate) fn arm(&self, level: u64, waker: Waker) -> Armed {
+        let mut sleepers = self.sleepers.lock();
+        let key = sleepers.next_key;
+        sleepers.next_key += 1;
+        sleepers.wakers.insert(key, waker);
+        self.level
+            .store(self.level.load(Relaxed).min(level).min(TOP), Relaxed);
+        drop(sleepers);
+        store_load_fence();
+        Armed(key)
+    }
+
+    pub(crate) fn disarm(&self, armed: Armed) {
+        let mut sleepers = self.sleepers.lock();
+        let waker = sleepers.wakers.remove(&armed.0);
+        if waker.is_some() && sleepers.wakers.is_empty() {
+            self.level.store(NOBODY, Relaxed);
+        }
+        // A task's waker may own anything, so it is dropped outside the lock.
+        drop(sleepers);
+    }
+
+    #[inline]
+    pub(crate) fn is_armed_for(&self, level: u64) -> bool {
+        level >= self.level.load(Relaxed)
+    }
+
+    /// If anyone waits for `level` or less, wakes all waiters and returns true.
+    #[inline]
+    pub(crate) fn reach(&self, level: u64) -> bool {
+        self.is_armed_for(level) && self.wake(level)
+    }
+
+    #[cold]
+    fn wake(&self, level: u64) -> bool {
+        let mut sleepers = self.sleepers.lock();
+        if !self.is_armed_for(level) {
+            return false;
+        }
+        self.level.store(NOBODY, Relaxed);
+        let wakers = std::mem::take(&mut sleepers.wakers);
+        drop(sleepers);
+        // A task's waker is foreign code, and no protocol here may be left half done.
+        wakers
+            .into_values()
+            .for_each(|waker| unwind::discard(unwind::catch(|| waker.wake())));
+        true
+    }
+}

@@ -1,0 +1,76 @@
+//! The CPUs that the calling thread may run on.
+
+use std::collections::BTreeSet;
+
+pub(crate) use imp::{current, pin, restrict};
+
+pub(crate) type Cpus = BTreeSet<usize>;
+
+/// One more than the highest CPU number that a set can hold.
+pub(crate) const CPU_LIMIT: usize = 1024;
+
+#[cfg(all(target_os = "linux", not(loom)))]
+mod imp {
+    use super::{CPU_LIMIT, Cpus};
+    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+    use std::io;
+
+    pub(crate) fn current() -> io::Result<Cpus> {
+        let mask = sched_getaffinity(None)?;
+        let members = (0..CPU_LIMIT).filter(|&cpu| mask.is_set(cpu));
+        Ok(members.take(mask.count() as usize).collect())
+    }
+
+    pub(crate) fn restrict(cpus: &Cpus) -> io::Result<()> {
+        let mut mask = CpuSet::new();
+        cpus.iter().for_each(|&cpu| mask.set(cpu));
+        Ok(sched_setaffinity(None, &mask)?)
+    }
+
+    pub(crate) fn pin(cpu: usize) -> io::Result<()> {
+        restrict(&Cpus::from([cpu]))
+    }
+}
+
+#[cfg(all(not(target_os = "linux"), not(loom)))]
+mod imp {
+    use super::Cpus;
+    use std::io::{self, ErrorKind::Unsupported};
+
+    pub(crate) fn current() -> io::Result<Cpus> {
+        let cores = core_affinity::get_core_ids().ok_or(Unsupported)?;
+        Ok(cores.into_iter().map(|core| core.id).collect())
+    }
+
+    pub(crate) fn restrict(_: &Cpus) -> io::Result<()> {
+        Err(io::Error::new(Unsupported, "CPU sets need Linux"))
+    }
+
+    pub(crate) fn pin(id: usize) -> io::Result<()> {
+        let pinned = core_affinity::set_for_current(core_affinity::CoreId { id });
+        pinned.then_some(()).ok_or(Unsupported.into())
+    }
+}
+
+/// A machine with two CPUs, where each model thread has its own mask.
+#[cfg(loom)]
+mod imp {
+    use super::Cpus;
+    use std::io;
+
+    crate::sys::thread::thread_cell!(MASK: u8 = 0b11);
+
+    pub(crate) fn current() -> io::Result<Cpus> {
+        let mask = MASK.with(|mask| mask.get());
+        Ok((0..2).filter(|cpu| mask & (1 << cpu) != 0).collect())
+    }
+
+    pub(crate) fn restrict(cpus: &Cpus) -> io::Result<()> {
+        MASK.with(|mask| mask.set(cpus.iter().map(|cpu| 1 << cpu).sum()));
+        Ok(())
+    }
+
+    pub(crate) fn pin(cpu: usize) -> io::Result<()> {
+        restrict(&Cpus::from([cpu]))
+    }
+}

@@ -1,0 +1,84 @@
+//! A store-load fence whose cost falls on one side.
+//!
+//! [`light`] on one thread and [`heavy`] on another act as a pair of
+//! [`store_load_fence`](super::sync::store_load_fence)s. They start as exactly that. Once
+//! [`accelerate`] has taken effect, `light` is free and `heavy` is a `membarrier` call.
+
+pub(crate) use imp::{accelerate, heavy, light};
+
+#[cfg(all(target_os = "linux", not(loom), not(miri)))]
+mod imp {
+    use crate::sys::sync::{AtomicU8, Relaxed, store_load_fence};
+    use crossbeam_utils::CachePadded;
+    use rustix::thread::{MembarrierCommand, membarrier};
+    use std::sync::Once;
+    use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+
+    const FENCES: u8 = 0;
+    /// `heavy` calls the kernel, but `light` still fences.
+    const REGISTERED: u8 = 1;
+    const ASYMMETRIC: u8 = 2;
+    /// The kernel refused a call after accepting one, as under a late seccomp filter.
+    const REFUSED: u8 = 3;
+
+    static MODE: CachePadded<AtomicU8> = CachePadded::new(AtomicU8::new(FENCES));
+
+    #[inline]
+    pub(crate) fn light() {
+        compiler_fence(SeqCst);
+        if MODE.load(Relaxed) != ASYMMETRIC {
+            store_load_fence();
+        }
+        compiler_fence(SeqCst);
+    }
+
+    /// Returns false if it could not order the other threads.
+    #[must_use]
+    pub(crate) fn heavy() -> bool {
+        store_load_fence();
+        match MODE.load(Relaxed) {
+            FENCES => true,
+            REFUSED => false,
+            _ => {
+                let ordered = membarrier(MembarrierCommand::PrivateExpedited).is_ok();
+                if !ordered {
+                    MODE.store(REFUSED, Relaxed);
+                }
+                store_load_fence();
+                ordered
+            }
+        }
+    }
+
+    /// Registration blocks for milliseconds, so it gets a short-lived thread.
+    pub(crate) fn accelerate() {
+        static STARTED: Once = Once::new();
+        // Without that thread the fences stay, which is only slower.
+        STARTED.call_once(|| drop(crate::sys::thread::spawn("padata-setup".into(), register)));
+    }
+
+    fn register() {
+        if membarrier(MembarrierCommand::RegisterPrivateExpedited).is_err() {
+            return;
+        }
+        MODE.store(REGISTERED, Relaxed);
+        // A `heavy` that still read FENCES is complete before this barrier is, and so before any
+        // `light` skips its fence.
+        if heavy() {
+            let _ = MODE.compare_exchange(REGISTERED, ASYMMETRIC, Relaxed, Relaxed);
+        }
+    }
+}
+
+#[cfg(not(all(target_os = "linux", not(loom), not(miri))))]
+mod imp {
+    pub(crate) use crate::sys::sync::store_load_fence as light;
+
+    #[must_use]
+    pub(crate) fn heavy() -> bool {
+        light();
+        true
+    }
+
+    pub(crate) fn accelerate() {}
+}

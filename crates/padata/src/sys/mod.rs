@@ -1,0 +1,8 @@
+//! What the crate needs from the platform, and the stand-ins that loom runs on.
+
+pub(crate) mod affinity;
+pub(crate) mod barrier;
+pub(crate) mod clock;
+pub(crate) mod sync;
+pub(crate) mod thread;
+pub(crate) mod unwind;

@@ -1,0 +1,9 @@
+//! The measurements that stand in for tuning knobs. They change speed and memory, never results.
+
+mod pace;
+mod trial;
+mod window;
+
+pub(crate) use pace::Pace;
+pub(crate) use trial::{Mode, Trial};
+pub(crate) use window::Window;

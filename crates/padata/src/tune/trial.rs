@@ -1,0 +1,191 @@
+//! Times the ring against running each item directly on the caller, and keeps the faster.
+//!
+//! For the cheapest items, and for boxes that one thread allocates and another frees, moving an
+//! item between cores costs more than the work. No estimate predicts that, so it is tried.
+
+use crate::sys::clock::{MICROSECOND, MILLISECOND};
+
+/// Threads need this long to get going and show their rate.
+const PERIOD: u64 = MILLISECOND / 2;
+/// A plain loop shows its rate at once.
+const DIRECT_PROBE: u64 = 50 * MICROSECOND;
+/// After a probe that lost time, wait this many times as long for the next.
+const PATIENCE: f64 = 200.0;
+/// A win may be luck, so it is soon checked.
+const SHORTEST_WAIT: u64 = 4 * MILLISECOND;
+const LONGEST_WAIT: u64 = 250 * MILLISECOND;
+/// Direct calls hold up the caller, so a tie goes to the ring.
+const DIRECT_MARGIN: f64 = 1.05;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Mode {
+    Ring,
+    Direct,
+}
+
+pub(crate) struct Trial {
+    current: Mode,
+    wanted: Mode,
+    /// The time and the delivered count when this period began.
+    mark: (u64, u64),
+    /// The settled mode's items per nanosecond.
+    settled_rate: f64,
+    probing: bool,
+    next_probe: u64,
+}
+
+impl Mode {
+    fn other(self) -> Self {
+        if self == Self::Ring {
+            Self::Direct
+        } else {
+            Self::Ring
+        }
+    }
+
+    fn score(self, rate: f64) -> f64 {
+        if self == Self::Ring {
+            rate * DIRECT_MARGIN
+        } else {
+            rate
+        }
+    }
+}
+
+impl Trial {
+    /// Slower items always gain from a second thread.
+    pub(crate) const SLOWEST_ITEM: u64 = 2 * MICROSECOND;
+
+    pub(crate) fn new(now: u64) -> Self {
+        Self {
+            current: Mode::Ring,
+            wanted: Mode::Ring,
+            mark: (now, 0),
+            settled_rate: 0.0,
+            probing: false,
+            next_probe: now + 2 * PERIOD,
+        }
+    }
+
+    pub(crate) fn wanted(&self) -> Mode {
+        self.wanted
+    }
+
+    /// How many direct calls to make before the next [`observe`](Self::observe).
+    pub(crate) fn direct_quota(&self) -> u64 {
+        ((self.settled_rate * DIRECT_PROBE as f64) as u64).max(16)
+    }
+
+    /// The pipeline is now in `mode`. If that is not the wanted one, it could not be had.
+    pub(crate) fn switched(&mut self, mode: Mode, now: u64, delivered: u64) {
+        if mode != self.wanted {
+            (self.probing, self.next_probe) = (false, now + LONGEST_WAIT);
+        }
+        (self.current, self.wanted, self.mark) = (mode, mode, (now, delivered));
+    }
+
+    pub(crate) fn observe(&mut self, now: u64, delivered: u64) {
+        let (elapsed, count) = (now - self.mark.0, delivered - self.mark.1);
+        let direct = self.current == Mode::Direct;
+        if elapsed
+            < if direct && self.probing {
+                DIRECT_PROBE
+            } else {
+                PERIOD
+            }
+        {
+            return;
+        }
+        self.mark = (now, delivered);
+        let rate = count as f64 / elapsed as f64;
+        // A probe of the ring that crawls has lost, which says nothing about the items.
+        if elapsed > count * Self::SLOWEST_ITEM && (direct || !self.probing) {
+            (self.wanted, self.probing) = (Mode::Ring, false);
+            self.next_probe = self
+                .next_probe
+                .min(now + SHORTEST_WAIT)
+                .max(now + 2 * PERIOD);
+        } else if self.wanted != self.current {
+            // The switch is still to come.
+        } else if self.probing {
+            self.judge(rate, now, elapsed);
+        } else {
+            let collapsed = direct && rate < self.settled_rate / 2.0;
+            self.settled_rate = if collapsed {
+                rate
+            } else {
+                rate.max((rate + self.settled_rate) / 2.0)
+            };
+            if collapsed || now >= self.next_probe {
+                (self.wanted, self.probing) = (self.current.other(), true);
+            }
+        }
+    }
+
+    fn judge(&mut self, rate: f64, now: u64, elapsed: u64) {
+        self.probing = false;
+        let mut wait = SHORTEST_WAIT;
+        if self.current.score(rate) > self.current.other().score(self.settled_rate) {
+            self.settled_rate = rate;
+        } else {
+            self.wanted = self.current.other();
+            let lost = (elapsed + PERIOD / 2) as f64 * (1.0 - rate / self.settled_rate);
+            wait = ((lost * PATIENCE) as u64).clamp(2 * SHORTEST_WAIT, LONGEST_WAIT);
+        }
+        self.next_probe = now + wait;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    struct Run {
+        trial: Trial,
+        now: u64,
+        delivered: u64,
+    }
+
+    impl Run {
+        /// Runs for a second at these nanoseconds an item, and returns the share spent direct.
+        fn direct_share(&mut self, ring: u64, direct: u64) -> f64 {
+            let (began, mut direct_time) = (self.now, 0);
+            while self.now < began + 1_000 * MILLISECOND {
+                let is_direct = self.trial.current == Mode::Direct;
+                self.now += 100 * if is_direct { direct } else { ring };
+                self.delivered += 100;
+                direct_time += if is_direct { 100 * direct } else { 0 };
+                self.trial.observe(self.now, self.delivered);
+                if self.trial.wanted != self.trial.current {
+                    self.trial
+                        .switched(self.trial.wanted, self.now, self.delivered);
+                }
+            }
+            direct_time as f64 / (self.now - began) as f64
+        }
+    }
+
+    #[test]
+    fn follows_the_faster_mode_as_the_items_change() {
+        let mut run = Run {
+            trial: Trial::new(0),
+            now: 0,
+            delivered: 0,
+        };
+        assert!(run.direct_share(250, 120) > 0.98);
+        assert!(run.direct_share(500, 1_000) < 0.02);
+        assert!(run.direct_share(8, 2) > 0.9);
+        assert!(run.direct_share(50_000, 100_000) < 0.02);
+    }
+
+    #[test]
+    fn a_tie_and_slow_items_stay_on_the_ring() {
+        let mut run = Run {
+            trial: Trial::new(0),
+            now: 0,
+            delivered: 0,
+        };
+        assert!(run.direct_share(300, 300) < 0.02);
+        assert!(run.direct_share(10_000, 5_000) < 0.001);
+    }
+}
