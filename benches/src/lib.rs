@@ -1,0 +1,7 @@
+//! The workloads behind `cargo bench` and `cargo xtask compare`, and how they are measured.
+
+pub mod machine;
+pub mod padata;
+pub mod row;
+pub mod sampling;
+pub mod work;

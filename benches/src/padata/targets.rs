@@ -1,0 +1,310 @@
+//! padata's target table.
+
+use super::{footprint, gzip, latency, ordered_map, peers, sequential, submit, try_for_each};
+use crate::machine::{cores, seconds};
+use crate::row::{Row, Target, Unit};
+use crate::sampling::{Contender, duel};
+use crate::work::{Boxed, Item, Work};
+use anyhow::{Context, Result, bail, ensure};
+use padata::Instance;
+use std::path::Path;
+use std::process::Command;
+
+const PAIRS: usize = 15;
+/// For samples that take a second or more.
+const SLOW_PAIRS: usize = 7;
+
+type Interface = (&'static str, fn(Work, u64));
+
+fn pull_interfaces<T: Item>() -> [Interface; 2] {
+    [
+        ("ordered_map", ordered_map::<T>),
+        ("try_for_each", try_for_each::<T>),
+    ]
+}
+
+fn push_interface<T: Item>() -> Interface {
+    ("submit", |work, count| {
+        submit::<T>(&Instance::global(), work, count)
+    })
+}
+
+struct Table<'a> {
+    filter: &'a str,
+    rows: Vec<Row>,
+}
+
+impl Table<'_> {
+    fn wants(&self, case: &str) -> bool {
+        let wanted = case.contains(self.filter);
+        if wanted {
+            eprintln!("measuring {case}");
+        }
+        wanted
+    }
+
+    fn versus(
+        &mut self,
+        case: &str,
+        unit: Unit,
+        mut ours: Contender<'_>,
+        peer: Contender<'_>,
+        pairs: usize,
+        target: Target,
+    ) {
+        if self.wants(case) {
+            let duels = duel(&mut ours, vec![peer], pairs);
+            self.rows.extend(
+                duels
+                    .iter()
+                    .map(|duel| Row::versus(case, unit, duel, target)),
+            );
+        }
+    }
+
+    fn throughput<T: Item>(
+        &mut self,
+        (interface, run): Interface,
+        label: &str,
+        work: Work,
+        peers: Vec<Contender<'_>>,
+        least: f64,
+    ) {
+        let case = format!("{interface}, {label}");
+        if !self.wants(&case) {
+            return;
+        }
+        let duels = duel(
+            &mut Contender::per_item("padata", work.period(), |n| run(work, n)),
+            peers,
+            PAIRS,
+        );
+        let on_every_core = |count| {
+            std::thread::scope(|scope| {
+                (0..cores()).for_each(|_| _ = scope.spawn(|| sequential::<T>(work, count)))
+            });
+        };
+        let alone = plain_loop::<T>(work).typical();
+        let limit = Contender::per_item("limit", work.period(), |n| on_every_core(n)).typical()
+            / cores() as f64;
+        let row = |duel| {
+            Row::versus(
+                &case,
+                Unit::MillionItemsPerSecond,
+                duel,
+                Target::Ratio(least),
+            )
+            .beside(alone, limit)
+        };
+        self.rows.extend(duels.iter().map(row));
+    }
+
+    fn in_child(&mut self, case: &str, task: &str, unit: Unit, limit: f64) -> Result<()> {
+        if self.wants(case) {
+            let output = child_command(task)?.output()?;
+            ensure!(
+                output.status.success(),
+                "{case}: {}",
+                String::from_utf8_lossy(&output.stderr)
+            );
+            let cost = String::from_utf8(output.stdout)?.trim().parse()?;
+            self.rows
+                .push(Row::alone(case, unit, cost, Target::Under(limit)));
+        }
+        Ok(())
+    }
+
+    fn streaming(&mut self) {
+        for (label, nanos, least) in [
+            ("no work", 0, 10.0),
+            ("100 ns", 100, 2.8),
+            ("1 µs", 1_000, 1.7),
+        ] {
+            let work = Work::nanos(nanos);
+            self.throughput::<u64>(
+                push_interface::<u64>(),
+                label,
+                work,
+                peers::pushing::<u64>(work),
+                least,
+            );
+        }
+        for interface in pull_interfaces::<u64>() {
+            for (label, nanos, least) in [("no work", 0, 10.0), ("100 ns", 100, 1.5)] {
+                let work = Work::nanos(nanos);
+                self.throughput::<u64>(interface, label, work, peers::unchunked(work), least);
+            }
+            for (label, work) in [
+                ("100 ns", Work::nanos(100)),
+                ("1 µs", Work::nanos(1_000)),
+                ("10 µs", Work::nanos(10_000)),
+                ("100 µs", Work::nanos(100_000)),
+                ("heavy-tailed", Work::heavy_tailed()),
+                ("turning costly", Work::cheap_turning_costly()),
+            ] {
+                self.throughput::<u64>(
+                    interface,
+                    &format!("{label}, v. chunks"),
+                    work,
+                    peers::chunked(work),
+                    0.95,
+                );
+            }
+        }
+        let work = Work::nanos(100);
+        let [iterator, one_call] = pull_interfaces::<Boxed>();
+        self.throughput::<Boxed>(
+            push_interface::<Boxed>(),
+            "boxed",
+            work,
+            peers::pushing::<Boxed>(work),
+            2.0,
+        );
+        for interface in [push_interface::<Boxed>(), iterator, one_call] {
+            self.throughput::<Boxed>(
+                interface,
+                "boxed, v. loop",
+                work,
+                vec![plain_loop::<Boxed>(work)],
+                0.95,
+            );
+        }
+    }
+
+    fn short_inputs(&mut self) {
+        let (cheap, long) = (Work::nanos(100), Work::nanos(100_000_000));
+        for (interface, run) in pull_interfaces::<u64>() {
+            let repeated = |name, run: fn(Work, u64)| {
+                Contender::per_item(name, 1, move |n| (0..n).for_each(|_| run(cheap, 10)))
+            };
+            let (ours, rayon) = (
+                repeated("padata", run),
+                repeated("par_iter", peers::par_iter),
+            );
+            self.versus(
+                &format!("{interface}, ten cheap items"),
+                Unit::Microseconds,
+                ours,
+                rayon,
+                PAIRS,
+                Target::Ratio(1.0),
+            );
+
+            let once =
+                |name, run: fn(Work, u64)| Contender::new(name, move || seconds(|| run(long, 2)));
+            let (ours, rayon) = (once("padata", run), once("par_iter", peers::par_iter));
+            self.versus(
+                &format!("{interface}, two 100 ms items"),
+                Unit::Microseconds,
+                ours,
+                rayon,
+                PAIRS,
+                Target::Ratio(1.0),
+            );
+        }
+    }
+
+    fn gzip(&mut self) -> Result<()> {
+        let (with_gzp, with_pigz) = ("pgzip, v. gzp", "pgzip, v. pigz");
+        if !with_gzp.contains(self.filter) && !with_pigz.contains(self.filter) {
+            return Ok(());
+        }
+        let pgzip = std::env::current_exe()?
+            .with_file_name("examples")
+            .join("pgzip");
+        ensure!(
+            pgzip.exists(),
+            "{} is missing; `cargo xtask compare` builds it",
+            pgzip.display()
+        );
+        let corpus = gzip::Corpus::new().context("cannot assemble the input for pgzip")?;
+        let ours = || corpus.contender("pgzip", Command::new(&pgzip));
+        let gzp = corpus.contender("gzp", child_command("gzp")?);
+        self.versus(
+            with_gzp,
+            Unit::MegabytesPerSecond,
+            ours(),
+            gzp,
+            SLOW_PAIRS,
+            Target::Ratio(1.0),
+        );
+        if Command::new("pigz").arg("--version").output().is_err() {
+            eprintln!("pigz: not installed");
+            return Ok(());
+        }
+        let mut pigz = Command::new("pigz");
+        pigz.arg("--keep");
+        self.versus(
+            with_pigz,
+            Unit::MegabytesPerSecond,
+            ours(),
+            corpus.contender("pigz", pigz),
+            3,
+            Target::None,
+        );
+        Ok(())
+    }
+}
+
+fn plain_loop<T: Item>(work: Work) -> Contender<'static> {
+    Contender::per_item("loop", work.period(), move |count| {
+        sequential::<T>(work, count)
+    })
+}
+
+fn child_command(task: &str) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args(["padata", "--child", task]);
+    Ok(command)
+}
+
+/// Measures the rows whose case contains `filter`.
+pub fn compare(filter: &str) -> Result<Vec<Row>> {
+    if !cfg!(have_tbb) {
+        eprintln!("oneTBB: not installed");
+    }
+    let mut table = Table {
+        filter,
+        rows: Vec::new(),
+    };
+    table.streaming();
+    table.short_inputs();
+    let work = Work::nanos(1_000);
+    let (ours, fixed) = (latency::ours(work), latency::fixed_assignment(work));
+    table.versus(
+        "p99 latency, every core busy",
+        Unit::Microseconds,
+        ours,
+        fixed,
+        SLOW_PAIRS,
+        Target::Ratio(20.0),
+    );
+    table.in_child(
+        "one item stalls, 4 KiB outputs",
+        "stall",
+        Unit::Mebibytes,
+        24.0,
+    )?;
+    table.in_child(
+        "slow sink, 1 MiB outputs",
+        "slow-sink",
+        Unit::Mebibytes,
+        128.0,
+    )?;
+    table.in_child("idle", "idle", Unit::PercentOfCore, 0.1)?;
+    table.gzip()?;
+    Ok(table.rows)
+}
+
+/// Runs a measurement that needs a process to itself.
+pub fn child(task: &[String]) -> Result<()> {
+    let task: Vec<&str> = task.iter().map(String::as_str).collect();
+    match task[..] {
+        ["stall"] => println!("{}", footprint::one_stalled_item()?),
+        ["slow-sink"] => println!("{}", footprint::slow_sink()?),
+        ["idle"] => println!("{}", footprint::idle()?),
+        ["gzp", input] => gzip::gzp(Path::new(input))?,
+        _ => bail!("unknown task {task:?}"),
+    }
+    Ok(())
+}
