@@ -5,6 +5,7 @@
 use super::{Sink, Stages};
 use crate::flow::{Attention, Cause, Flow};
 use crate::intake::Governor;
+use crate::pool::Placement;
 use crate::raw::extent::Extent;
 use crate::raw::lease::{Call, Lease};
 use crate::stage::Stage;
@@ -90,6 +91,7 @@ pub(crate) struct Direct<'scope, T, R> {
     calls: u64,
     /// The count of calls at which the trial looks again.
     review_at: u64,
+    placement: Arc<Placement>,
     generation: u64,
 }
 
@@ -97,6 +99,7 @@ impl<'scope, T: 'scope, R: 'scope> Direct<'scope, T, R> {
     pub(crate) fn new(
         lender: Weak<dyn Lend<'scope, T, R> + 'scope>,
         extent: Extent<'scope>,
+        flow: &Flow,
     ) -> Self {
         Self {
             lender,
@@ -104,6 +107,7 @@ impl<'scope, T: 'scope, R: 'scope> Direct<'scope, T, R> {
             lease: None,
             calls: 0,
             review_at: 0,
+            placement: flow.pool.placement.clone(),
             generation: 0,
         }
     }
@@ -115,7 +119,7 @@ impl<'scope, T: 'scope, R: 'scope> Direct<'scope, T, R> {
             governor.observe_direct_calls();
         }
         let flow = governor.flow().clone();
-        let rights = flow.pool.placement.rights();
+        let rights = self.placement.rights();
         let allowed = governor.wants_direct()
             && flow.callers_help()
             && rights.parallel
@@ -150,8 +154,10 @@ impl<T, R> Direct<'_, T, R> {
     #[inline]
     pub(crate) fn is_open(&self, flow: &Flow) -> bool {
         self.calls < self.review_at
-            && !flow.attention.has_any(!Attention::ANNOUNCE)
-            && flow.pool.placement.generation() == self.generation
+            && !flow
+                .attention
+                .has_any(Attention::TICK | Attention::STOPPED | Attention::RETURN_SOURCE)
+            && self.placement.generation() == self.generation
     }
 
     /// Returns the item if the pipeline has been dismantled.

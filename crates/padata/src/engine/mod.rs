@@ -26,7 +26,6 @@ pub(crate) struct Inspector<U>(pub(crate) Option<Weigh<U>>);
 
 impl<U> Inspector<U> {
     /// Returns whether the runner should start another item.
-    #[inline]
     pub(crate) fn inspect(&self, flow: &Flow, seq: u64, output: &U, is_last: bool) -> bool {
         if is_last {
             flow.stop(seq + 1, Cause::Failed);
@@ -98,20 +97,16 @@ impl<T, U, P: Stage<T, U>, M, K> Stages<T, U, P, M, K> {
 }
 
 impl<T: Send, U: Send, P: Stage<T, U>, M: Policy<U>, K: Sink<U>> Engine for Stages<T, U, P, M, K> {
-    fn run(&self, lane: usize, claim: Claim<'_>) -> u64 {
+    fn run(&self, lane: usize, mut claim: Claim<'_>) -> u64 {
         let (flow, stage) = (self.flow(), self.stage());
         let mut state = self.states[lane].lock();
         let first = claim.remaining().start;
-        let mut seq = first;
+        let weighs = self.inspector.0.is_some();
         // Out here so that a panic is recorded before its deferred item can finish.
         let mut hold = None;
         let ran = unwind::catch(|| {
-            let mut claim = claim;
             let state = state.get_or_insert_with(|| stage.init());
-            while seq < flow.stop_position() {
-                let Some((item, vacancy)) = self.ring.start(&mut claim) else {
-                    break;
-                };
+            self.ring.run(&mut claim, |item, vacancy| {
                 let mut vacancy = Some(vacancy);
                 let defer = || {
                     let (promise, until_return) = vacancy.take().expect("deferred once").split();
@@ -124,32 +119,27 @@ impl<T: Send, U: Send, P: Stage<T, U>, M: Policy<U>, K: Sink<U>> Engine for Stag
                         is_last: M::is_last,
                     }
                 };
-                let proceed = match stage.run(state, item, defer).zip(vacancy) {
-                    Some((output, vacancy)) => {
-                        let proceed =
-                            self.inspector
-                                .inspect(flow, seq, &output, M::is_last(&output));
-                        vacancy.fill(output);
-                        proceed
-                    }
-                    None => {
-                        hold = None;
-                        true
-                    }
+                let Some((output, vacancy)) = stage.run(state, item, defer).zip(vacancy) else {
+                    hold = None;
+                    return true;
                 };
-                seq += 1;
-                if !proceed {
-                    break;
-                }
-            }
+                let is_last = M::is_last(&output);
+                let proceed = !(weighs || is_last)
+                    || self
+                        .inspector
+                        .inspect(flow, vacancy.seq(), &output, is_last);
+                vacancy.fill(output);
+                proceed
+            });
         });
+        let next = claim.remaining().start;
         if let Err(payload) = ran {
-            flow.stop_for_panic(seq, payload);
+            // A panic in `init` belongs to the item that needed the state.
+            flow.stop_for_panic(next.saturating_sub(1).max(first), payload);
             // Earlier items may still need this lane, and the panic may have broken its state.
             flow.dispose(state.take());
-            seq += 1;
         }
-        seq - first
+        next - first
     }
 
     fn deliver(&self, generation: u64) -> Delivered {
@@ -162,31 +152,28 @@ impl<T: Send, U: Send, P: Stage<T, U>, M: Policy<U>, K: Sink<U>> Engine for Stag
         else {
             return Delivered::All;
         };
-        // One more than a stride, to learn whether there is more without coming back.
         let stride = flow.stride();
-        let found = reader.scan(stride + 1);
+        let found = reader.scan(stride);
         if found > 0 && flow.pool.placement.generation() != generation {
             return Delivered::Misplaced;
         }
-        let end = reader.position() + found.min(stride);
-        let delivered = unwind::catch(|| {
-            while reader.position() < end.min(flow.stop_position()) {
-                let seq = reader.position();
-                let Some(output) = reader.take() else { break };
-                if sink.accept(output).is_none() {
-                    flow.stop(seq + 1, Cause::Failed);
-                }
-                flow.refund(seq);
-                reader.release();
-                // The next call may block, and the fence comes only after the last.
-                flow.room.reach(seq + 1);
+        let budget = flow.budget.as_ref();
+        let accept = |seq, output| {
+            if sink.accept(output).is_none() {
+                flow.stop(seq + 1, Cause::Failed);
             }
+            budget.inspect(|budget| budget.refund(seq));
+        };
+        // The next call may block, and the fence comes only after the last.
+        let wake_submitters = |head| _ = flow.room.reach(head);
+        let delivered = unwind::catch(|| {
+            reader.deliver(|seq| seq < flow.stop_position(), accept, wake_submitters)
         });
         if let Err(payload) = delivered {
             // Everything earlier has been delivered, so no other cause can come before this one.
             flow.stop_for_panic(0, payload);
         }
-        if found > stride && !flow.is_over() {
+        if found == stride && flow.is_deliverable() {
             Delivered::Stride
         } else {
             Delivered::All

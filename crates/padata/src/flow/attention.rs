@@ -14,6 +14,9 @@ impl Attention {
     /// The consumer wants its source back.
     pub(crate) const RETURN_SOURCE: u8 = 8;
 
+    /// Each item must be checked against a weight limit. Never cleared.
+    pub(crate) const WEIGH: u8 = 16;
+
     pub(super) fn new() -> Self {
         Self(AtomicU8::new(Self::ANNOUNCE))
     }

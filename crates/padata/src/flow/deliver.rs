@@ -74,14 +74,6 @@ impl Flow {
         }
     }
 
-    /// Frees one delivered item's share of the window, without the fence of `head_moved`.
-    #[inline]
-    pub(crate) fn refund(&self, seq: u64) {
-        if let Some(budget) = &self.budget {
-            budget.refund(seq);
-        }
-    }
-
     /// Wakes whatever was waiting for the window.
     pub(crate) fn head_moved(self: &Arc<Self>) {
         // Pairs with the fences in `Signal::arm`, `claimable` and `stop`.

@@ -115,6 +115,7 @@ impl Flow {
     /// Accepts no more items, and delivers none from `position` on, unless it stops earlier.
     #[cold]
     pub(crate) fn stop(&self, position: u64, cause: Cause) {
+        let cuts_short = !matches!(cause, Cause::Closed);
         let mut record = self.ending.record.lock();
         let earlier = |old: &Cause| (position, cause.rank()) < (self.stop_position(), old.rank());
         let unused = if record.cause.as_ref().is_none_or(earlier) {
@@ -125,6 +126,9 @@ impl Flow {
         };
         self.attention.raise(Attention::STOPPED);
         drop(record);
+        if cuts_short {
+            self.cursors.interrupt();
+        }
         unwind::discard(unused);
         // Its fence pairs with those in `Signal::arm` and `head_moved`.
         self.alert_consumer();

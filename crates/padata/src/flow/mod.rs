@@ -44,7 +44,7 @@ use crate::raw::signal::Signal;
 use crate::raw::staffing::Staffing;
 use crate::stats::Stats;
 use crate::sys::sync::{AtomicBool, Relaxed};
-use crate::tune::Pace;
+use crate::tune::{Crowding, Pace};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -92,6 +92,8 @@ pub(crate) struct Flow {
     consumer: CachePadded<Signal>,
     staffing: CachePadded<Staffing>,
     seats: seats::Seats,
+    worker_crowding: CachePadded<Crowding>,
+    consumer_crowding: CachePadded<Crowding>,
     reorder: CachePadded<ReorderLock>,
     /// A serial thread has been asked to deliver.
     handed_off: AtomicBool,
@@ -139,6 +141,8 @@ impl Flow {
             consumer: CachePadded::new(Signal::new()),
             staffing: CachePadded::default(),
             seats: seats::Seats::default(),
+            worker_crowding: CachePadded::default(),
+            consumer_crowding: CachePadded::default(),
             reorder: CachePadded::default(),
             handed_off: AtomicBool::new(false),
             held_back: AtomicBool::new(false),

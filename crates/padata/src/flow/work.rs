@@ -115,6 +115,7 @@ impl Flow {
 
     /// A worker's visit, from the queue until there is nothing more for it.
     fn work(self: &Arc<Self>, generation: u64) {
+        self.worker_crowding.woken();
         let mut searching = true;
         let engine = self.engine();
         if let Some((engine, mut lane)) =
@@ -127,6 +128,7 @@ impl Flow {
             self.take_turn(engine, &mut lane, rights, &mut searching);
         }
         if self.staffing.leave(searching) {
+            self.worker_crowding.sleeping();
             self.attention.raise(Attention::ANNOUNCE);
         }
         self.pass_on();
@@ -154,7 +156,8 @@ impl Flow {
                 if !std::mem::replace(searching, true) {
                     self.staffing.start_searching();
                 }
-                if !clock::spin_until(|| self.claimable().is_some() || self.is_over()) {
+                let found = clock::spin_until(|| self.claimable().is_some() || self.is_over());
+                if !found && !self.worker_crowding.nap(|| self.cursors.tail()) {
                     return;
                 }
             }
@@ -185,16 +188,17 @@ impl Flow {
         let available = items.end - items.start;
         let (most, mut below) = (self.batch_size(available), items.end);
         let oldest_only = matches!(runner, Runner::Caller { oldest_only: true });
-        if available < most / 4 && !oldest_only && self.attention.get() == 0 {
+        if available < most / 4 && !oldest_only && !self.attention.has_any(Attention::ANNOUNCE) {
             clock::pause(GATHER_PAUSE);
             below = self.frontier();
         }
         let (index, began) = (lane.index(), clock::now());
         let claim = lane.claim(most, below, began)?;
-        if self.pool.placement.generation() != generation {
+        let Range { start, end } = claim.remaining();
+        // A stop from now on interrupts the batch.
+        if self.pool.placement.generation() != generation || end > self.stop_position() {
             return None;
         }
-        let Range { start, end } = claim.remaining();
         if end - start > 1 {
             self.ensure_watched();
         }

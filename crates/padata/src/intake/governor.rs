@@ -127,12 +127,11 @@ impl Governor {
         }
         self.window
             .observe(now, head, tail, pace.cost(), pace.jitter());
-        if let Some(trial) = self
-            .trial
-            .as_mut()
-            .filter(|_| pace.costs_under(Trial::SLOWEST_ITEM))
-        {
-            trial.observe(now, head + self.flow.gauges.counters.direct.load(Relaxed));
+        let cost = pace
+            .cost()
+            .filter(|_| pace.costs_under(Trial::SLOWEST_ITEM));
+        if let Some((trial, cost)) = self.trial.as_mut().zip(cost) {
+            trial.observe(now, self.flow.delivered(), cost);
         }
     }
 
@@ -141,7 +140,7 @@ impl Governor {
             self.flow.acknowledge_tick(true);
         }
         if let Some(trial) = &mut self.trial {
-            trial.observe(clock::now(), self.flow.delivered());
+            trial.observe(clock::now(), self.flow.delivered(), 0.0);
         }
     }
 

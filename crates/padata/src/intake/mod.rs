@@ -27,18 +27,17 @@ pub(crate) struct Producer<T> {
     writer: Writer<T>,
     pub(crate) governor: Governor,
     scale: Option<Scale<T>>,
-    /// Whether each item must be checked against a weight limit.
-    weighted: bool,
 }
 
 impl<T> Producer<T> {
     pub(crate) fn new(writer: Writer<T>, governor: Governor, scale: Option<Scale<T>>) -> Self {
-        let weighted = scale.is_some() || governor.flow().budget.is_some();
+        if scale.is_some() || governor.flow().budget.is_some() {
+            governor.flow().attention.raise(Attention::WEIGH);
+        }
         Self {
             writer,
             governor,
             scale,
-            weighted,
         }
     }
 
@@ -58,7 +57,7 @@ impl<T> Producer<T> {
     /// Whether [`push`](Self::push) may be called with no other check.
     #[inline]
     pub(crate) fn is_open(&self) -> bool {
-        self.writer.has_room() && self.flow().attention.get() == 0 && !self.weighted
+        self.writer.has_room() && self.flow().attention.get() == 0
     }
 
     /// Makes [`is_open`](Self::is_open) false until the next [`reserve`](Self::reserve).

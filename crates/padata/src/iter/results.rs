@@ -32,7 +32,10 @@ impl<U> Results<U> {
             return None;
         }
         let output = reader.take();
-        self.flow.refund(seq);
+        self.flow
+            .budget
+            .as_ref()
+            .inspect(|budget| budget.refund(seq));
         reader.release();
         if !reader.has_ready() {
             self.flow.head_moved();

@@ -98,7 +98,7 @@ impl<I: Iterator<Item: Send> + Send> Job for Feeder<I> {
         }
         while flow
             .helper_rights()
-            .is_some_and(|rights| !handed_back && flow.help(Role::Producer, rights))
+            .is_some_and(|rights| flow.help(Role::Producer, rights))
         {}
         flow.leave_seat(Role::Producer);
     }

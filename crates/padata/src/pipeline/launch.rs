@@ -80,11 +80,12 @@ where
         let scale = settings
             .input_weight
             .map(|(limit, weigh)| Scale::new(limit, weigh));
+        let direct = Direct::new(lender, extent, &flow);
         let governor = Governor::new(flow, fixed_window.is_none() && settings.callers_help);
         let producer = Producer::new(writer, governor, scale);
         Launched {
             producer,
-            direct: Direct::new(lender, extent),
+            direct,
             extent,
             instance,
         }

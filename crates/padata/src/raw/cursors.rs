@@ -13,6 +13,7 @@
 
 use super::claims::Claims;
 use super::lanes::Lanes;
+use super::slots::Wheel;
 use crate::sys::sync::{Acquire, AtomicU8, AtomicU64, Relaxed, Release};
 use crossbeam_utils::CachePadded;
 
@@ -20,9 +21,27 @@ pub(crate) struct Cursors {
     pub(super) claims: Claims,
     pub(super) lanes: Lanes,
     head: CachePadded<AtomicU64>,
-    /// For each slot, the lap in which it was last finished. The reader never has to reset one,
-    /// and a byte is enough because a slot only ever shows this lap or the one before.
-    stamps: Box<[AtomicU8]>,
+    pub(super) stamps: Wheel<Stamp>,
+}
+
+/// The lap in which a slot was last finished. The reader never has to reset it, and a byte is
+/// enough because a slot only ever shows this lap or the one before.
+pub(super) struct Stamp(AtomicU8);
+
+impl Stamp {
+    #[inline]
+    pub(super) fn shows(&self, lap: u8) -> bool {
+        self.0.load(Acquire) == lap
+    }
+
+    #[inline]
+    pub(super) fn finish(&self, lap: u8) {
+        self.0.store(lap, Release);
+    }
+
+    pub(super) fn undo(&self, lap: u8) {
+        self.0.store(lap.wrapping_sub(1), Relaxed);
+    }
 }
 
 impl Cursors {
@@ -31,13 +50,17 @@ impl Cursors {
             claims: Claims::new(),
             lanes: Lanes::new(lanes),
             head: CachePadded::new(AtomicU64::new(0)),
-            stamps: (0..capacity).map(|_| AtomicU8::new(u8::MAX)).collect(),
+            stamps: Wheel::new(
+                (0..capacity)
+                    .map(|_| Stamp(AtomicU8::new(u8::MAX)))
+                    .collect(),
+            ),
         }
     }
 
     #[inline]
     pub(crate) fn capacity(&self) -> u64 {
-        self.stamps.len() as u64
+        self.stamps.len()
     }
 
     /// The oldest item that is not yet delivered.
@@ -52,29 +75,37 @@ impl Cursors {
     }
 
     #[inline]
-    fn stamp(&self, seq: u64) -> (&AtomicU8, u8) {
-        let lap = seq >> self.stamps.len().trailing_zeros();
-        (
-            &self.stamps[seq as usize & (self.stamps.len() - 1)],
-            lap as u8,
-        )
+    pub(super) fn lap(&self, seq: u64) -> u8 {
+        (seq >> self.capacity().trailing_zeros()) as u8
     }
 
     /// Meaningful for the `capacity` items from `head` on.
     #[inline]
     pub(crate) fn is_finished(&self, seq: u64) -> bool {
-        let (stamp, lap) = self.stamp(seq);
-        stamp.load(Acquire) == lap
+        self.stamps.at(seq).shows(self.lap(seq))
     }
 
-    #[inline]
-    pub(super) fn mark_finished(&self, seq: u64) {
-        let (stamp, lap) = self.stamp(seq);
-        stamp.store(lap, Release);
-    }
-
-    pub(super) fn unmark_finished(&self, seq: u64) {
-        let (stamp, lap) = self.stamp(seq);
-        stamp.store(lap.wrapping_sub(1), Relaxed);
+    /// How many items in a row are finished from `first` on, up to `most`.
+    pub(super) fn count_finished(&self, first: u64, most: u64) -> u64 {
+        let (mut next, end) = (first, first + most.min(self.capacity()));
+        while next < end {
+            let (stamps, lap) = (self.stamps.run(next..end), self.lap(next));
+            // Unrolled by eight, because a consumer pays for this loop on each item.
+            let whole = stamps
+                .chunks_exact(8)
+                .take_while(|eight| eight.iter().fold(true, |all, stamp| all & stamp.shows(lap)))
+                .count()
+                * 8;
+            let finished = whole
+                + stamps[whole..]
+                    .iter()
+                    .take_while(|stamp| stamp.shows(lap))
+                    .count();
+            next += finished as u64;
+            if finished < stamps.len() {
+                break;
+            }
+        }
+        next - first
     }
 }

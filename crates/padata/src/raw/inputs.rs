@@ -1,22 +1,26 @@
 //! The half of a ring that holds items waiting to run.
 
 use super::cursors::Cursors;
-use super::slots::Slots;
+use super::slots::{Slot, Wheel};
 use crate::sys::sync::store_load_fence;
 use crate::sys::unwind;
 use std::sync::Arc;
 
 pub(super) struct Inputs<T> {
     pub(super) cursors: Arc<Cursors>,
-    pub(super) slots: Slots<T>,
+    pub(super) slots: Wheel<Slot<T>>,
 }
 
 impl<T> Inputs<T> {
     /// Claims every waiting item and passes it to `dispose`.
     pub(super) fn sweep(&self, mut dispose: impl FnMut(T)) {
-        while let Some(claimed) = self.cursors.claims.take(u64::MAX, u64::MAX) {
+        while let Some(claimed) = self
+            .cursors
+            .claims
+            .take(u64::MAX, u64::MAX, self.slots.len())
+        {
             // SAFETY: a claimed number was published, and has no other holder.
-            claimed.for_each(|seq| dispose(unsafe { self.slots.take(seq) }));
+            claimed.for_each(|seq| dispose(unsafe { self.slots.at(seq).take() }));
         }
     }
 }
@@ -65,11 +69,11 @@ impl<T> Writer<T> {
     #[inline]
     pub(crate) fn push(&mut self, item: T) {
         assert!(self.has_room());
-        let seq = self.tail;
+        let (seq, inputs) = (self.tail, &*self.inputs);
         // SAFETY: `limit` shows that the slot's previous item is delivered, and nobody can claim
         // this one until it is published.
-        unsafe { self.inputs.slots.put(seq, item) };
+        unsafe { inputs.slots.at(seq).put(item) };
         self.tail = seq + 1;
-        self.inputs.cursors.claims.publish(seq + 1);
+        inputs.cursors.claims.publish(seq + 1);
     }
 }

@@ -1,15 +1,15 @@
 //! Lanes limit how many threads run a pipeline's items at once, and expose each thread's batch so
 //! that its unstarted part can be recalled while the thread is stuck in one item.
 //!
-//! The runner stores `next` and then loads `end`. The recaller stores `end` and then loads `next`.
-//! With a barrier between on both sides, at least one sees the other: either the recaller leaves
-//! the item to the runner, or the runner takes the lock and learns the final `end`. The runner has
-//! the light side, so an item costs it no atomic read-modify-write.
+//! The runner stores `next` and then loads `interrupted`. The recaller stores `interrupted` and then
+//! loads `next`. With a barrier between on both sides, at least one sees the other: either the
+//! recaller leaves the item to the runner, or the runner does not start it. The runner has the
+//! light side, so an item costs it no atomic read-modify-write.
 
-use super::claims::Claims;
 use super::cursors::Cursors;
-use crate::sys::sync::{Acquire, AtomicU64, AtomicUsize, Mutex, Relaxed, Release};
-use crate::sys::{barrier, thread};
+use crate::sys::barrier::{self, Light};
+use crate::sys::sync::{Acquire, AtomicBool, AtomicU64, AtomicUsize, Mutex, Relaxed, Release};
+use crate::sys::thread;
 use crossbeam_utils::CachePadded;
 use std::ops::Range;
 
@@ -23,10 +23,16 @@ struct Span {
     runner: AtomicUsize,
     /// The first item not yet started. Only the runner writes it.
     next: AtomicU64,
-    /// Written under `began`'s lock.
-    end: AtomicU64,
-    /// When the exposed batch began, if there is one.
-    began: Mutex<Option<u64>>,
+    /// Written under `batch`'s lock, and false while there is no batch.
+    interrupted: AtomicBool,
+    /// A claim of one item is not put here, since there would be nothing to recall.
+    batch: Mutex<Option<Batch>>,
+}
+
+struct Batch {
+    began: u64,
+    /// The runner owns the items below this.
+    end: u64,
 }
 
 impl Lanes {
@@ -47,6 +53,13 @@ impl Drop for Lane<'_> {
             .runner
             .store(NO_RUNNER, Release);
     }
+}
+
+#[derive(Default)]
+pub(crate) struct Recalled {
+    pub(crate) batches: u64,
+    /// Some batch was too young to recall.
+    pub(crate) left_running: bool,
 }
 
 impl Cursors {
@@ -82,40 +95,38 @@ impl Cursors {
             .any(|span| span.runner.load(Relaxed) == thread::id())
     }
 
-    /// Makes the unstarted items claimable again in every batch that began by `cutoff`.
+    /// Makes every runner give back its batch after its current item.
+    pub(crate) fn interrupt(&self) {
+        for span in &self.lanes.0 {
+            let batch = span.batch.lock();
+            span.interrupted.store(batch.is_some(), Relaxed);
+        }
+    }
+
+    /// Makes the unstarted items claimable at once, in every batch that began by `cutoff`.
     pub(crate) fn recall(&self, cutoff: u64) -> Recalled {
         let mut recalled = Recalled::default();
         for span in &self.lanes.0 {
-            let began = span.began.lock();
-            let Some(at) = *began else { continue };
-            let (next, end) = (span.next.load(Relaxed), span.end.load(Relaxed));
-            if next >= end {
+            let mut batch = span.batch.lock();
+            let unstarted = |batch: &&mut Batch| span.next.load(Relaxed) < batch.end;
+            let Some(batch) = batch.as_mut().filter(unstarted) else {
                 continue;
-            }
-            if at > cutoff {
+            };
+            if batch.began > cutoff {
                 recalled.left_running = true;
                 continue;
             }
-            span.end.store(next, Relaxed);
-            // Pairs with the light barrier in `Claim::next`.
-            let started = if barrier::heavy() {
-                span.next.load(Relaxed).min(end)
-            } else {
-                end
-            };
-            span.end.store(started, Relaxed);
-            self.claims.give_back(started..end);
-            recalled.batches += u64::from(started < end);
+            span.interrupted.store(true, Relaxed);
+            // Pairs with the light barrier in `Starter::start`.
+            if barrier::heavy() {
+                let started = span.next.load(Relaxed).min(batch.end);
+                self.claims.give_back(started..batch.end);
+                batch.end = started;
+            }
+            recalled.batches += 1;
         }
         recalled
     }
-}
-
-#[derive(Default)]
-pub(crate) struct Recalled {
-    pub(crate) batches: u64,
-    /// Some batch with unstarted items was too young to recall.
-    pub(crate) left_running: bool,
 }
 
 impl Lane<'_> {
@@ -123,83 +134,84 @@ impl Lane<'_> {
         self.index
     }
 
-    /// Claims the oldest items: at most `most`, and all under `below`.
+    /// Claims the oldest items: at most `most`, all under `below`, and all in one lap of the ring.
     pub(crate) fn claim(&mut self, most: u64, below: u64, now: u64) -> Option<Claim<'_>> {
-        let Range { start, end } = self.cursors.claims.take(most, below)?;
-        let span = &self.cursors.lanes.0[self.index];
-        let exposed = end - start > 1;
+        let cursors = self.cursors;
+        let items = cursors.claims.take(most, below, cursors.capacity())?;
+        let span = &*cursors.lanes.0[self.index];
+        span.next.store(items.start, Relaxed);
+        let exposed = items.end - items.start > 1;
         if exposed {
-            let mut began = span.began.lock();
-            *began = Some(now);
-            span.next.store(start, Relaxed);
-            span.end.store(end, Relaxed);
+            *span.batch.lock() = Some(Batch {
+                began: now,
+                end: items.end,
+            });
         }
         Some(Claim {
-            cursors: self.cursors,
+            cursors,
             span,
-            next: start,
-            end,
+            end: items.end,
             exposed,
         })
     }
 }
 
-/// Yields each sequence number that its holder now owns. The rest go back when it is dropped.
+/// Items that their holder may start, in order. The rest go back when it is dropped.
 pub(crate) struct Claim<'a> {
     pub(super) cursors: &'a Cursors,
     span: &'a Span,
-    next: u64,
     end: u64,
     exposed: bool,
 }
 
+/// A claim's per-item check, small enough to stay in registers.
+#[derive(Clone, Copy)]
+pub(super) struct Starter<'a> {
+    span: &'a Span,
+    light: Light,
+}
+
 impl Claim<'_> {
-    /// What is left, unless it has been recalled.
+    /// What has not been started. Some of it may have been recalled.
+    #[inline]
     pub(crate) fn remaining(&self) -> Range<u64> {
-        self.next..self.end
+        self.span.next.load(Relaxed)..self.end
     }
 
     #[inline]
-    pub(super) fn next(&mut self) -> Option<u64> {
-        let seq = self.next;
-        if seq >= self.end {
-            return None;
+    pub(super) fn starter(&mut self) -> Starter<'_> {
+        Starter {
+            span: self.span,
+            light: Light::current(),
         }
-        if self.exposed {
-            self.span.next.store(seq + 1, Relaxed);
-            // Pairs with the heavy barrier in `recall`.
-            barrier::light();
-            if seq >= self.span.end.load(Relaxed) && seq >= self.span.settled_end() {
-                self.end = seq;
-                return None;
-            }
-        }
-        self.next = seq + 1;
-        Some(seq)
     }
 }
 
-impl Span {
-    #[cold]
-    fn settled_end(&self) -> u64 {
-        let _no_recall = self.began.lock();
-        self.end.load(Relaxed)
-    }
-
-    fn withdraw(&self, claims: &Claims, next: u64) {
-        let mut began = self.began.lock();
-        *began = None;
-        claims.give_back(next..self.end.load(Relaxed));
+impl Starter<'_> {
+    /// `seq` must be the first of the claim's remaining items. If this returns true, the caller
+    /// owns it.
+    #[inline]
+    pub(super) fn start(self, seq: u64) -> bool {
+        self.span.next.store(seq + 1, Relaxed);
+        // Pairs with the heavy barrier in `recall`.
+        self.light.barrier();
+        let interrupted = self.span.interrupted.load(Relaxed);
+        if interrupted {
+            // Whichever value a recall saw, the item goes back once: from there, or in `drop`.
+            self.span.next.store(seq, Relaxed);
+        }
+        !interrupted
     }
 }
 
 impl Drop for Claim<'_> {
-    #[inline]
     fn drop(&mut self) {
+        let mut unstarted = self.remaining();
         if self.exposed {
-            self.span.withdraw(&self.cursors.claims, self.next);
-        } else {
-            self.cursors.claims.give_back(self.remaining());
+            let mut batch = self.span.batch.lock();
+            unstarted.end = batch.take().map_or(self.end, |batch| batch.end);
+            self.span.interrupted.store(false, Relaxed);
         }
+        self.cursors.claims.give_back(unstarted);
     }
 }

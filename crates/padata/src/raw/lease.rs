@@ -78,11 +78,11 @@ impl<A, R> Lease<'_, A, R> {
         let result = if shared.revoked.load(Relaxed) {
             Err(argument)
         } else {
-            // SAFETY: a revoker now sees `inside`, and `&mut self` excludes other calls.
-            shared.call.with_mut(|call| match unsafe { &mut *call } {
-                Some(call) => Ok(call(argument)),
-                None => Err(argument),
-            })
+            // SAFETY: a revoker now sees `inside`, so the closure is still here and stays so, and
+            // `&mut self` excludes other calls.
+            Ok(shared
+                .call
+                .with_mut(|call| unsafe { (*call).as_mut().unwrap_unchecked() }(argument)))
         };
         shared.inside.store(false, Release);
         result

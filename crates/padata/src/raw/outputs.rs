@@ -1,7 +1,7 @@
 //! The half of a ring that holds results waiting for their turn.
 
-use super::cursors::Cursors;
-use super::slots::Slots;
+use super::cursors::{Cursors, Stamp};
+use super::slots::{Slot, Wheel};
 use crate::sys::sync::{AcqRel, AtomicU8, store_load_fence};
 use crate::sys::unwind;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 #[repr(align(128))]
 pub(super) struct Outputs<U> {
     cursors: Arc<Cursors>,
-    slots: Slots<U>,
+    pub(super) slots: Wheel<Slot<U>>,
     /// For deferred rings: how many halves of a split vacancy have arrived at each slot.
     arrivals: Box<[AtomicU8]>,
 }
@@ -21,7 +21,7 @@ impl<U> Outputs<U> {
         let arrivals = (0..if deferred { capacity } else { 0 }).map(|_| AtomicU8::new(0));
         Self {
             cursors,
-            slots: Slots::new(capacity),
+            slots: Wheel::empty(capacity),
             arrivals: arrivals.collect(),
         }
     }
@@ -31,7 +31,7 @@ impl<U> Outputs<U> {
         let arrivals = &self.arrivals[seq as usize & (self.arrivals.len() - 1)];
         let second = arrivals.fetch_add(1, AcqRel) % 2 == 1;
         if second {
-            self.cursors.mark_finished(seq);
+            self.cursors.stamps.at(seq).finish(self.cursors.lap(seq));
         }
         second
     }
@@ -44,9 +44,9 @@ impl<U> Outputs<U> {
     unsafe fn sweep(&self, mut dispose: impl FnMut(U)) {
         for seq in self.cursors.head()..self.cursors.tail() {
             if self.cursors.is_finished(seq) {
-                self.cursors.unmark_finished(seq);
+                self.cursors.stamps.at(seq).undo(self.cursors.lap(seq));
                 // SAFETY: the stamp showed a result, and now hides it from a later sweep.
-                dispose(unsafe { self.slots.take(seq) });
+                dispose(unsafe { self.slots.at(seq).take() });
             }
         }
     }
@@ -65,22 +65,40 @@ impl<U> Drop for Outputs<U> {
 pub(crate) struct Vacancy<'a, U> {
     outputs: &'a Arc<Outputs<U>>,
     seq: u64,
+    slot: &'a Slot<U>,
+    stamp: (&'a Stamp, u8),
 }
 
 impl<'a, U> Vacancy<'a, U> {
     /// # Safety
     /// The caller holds the claim on `seq` in this ring, and makes no other vacancy for it.
+    /// The slot, the stamp and the lap are those of `seq`.
     #[inline]
-    pub(super) unsafe fn new(outputs: &'a Arc<Outputs<U>>, seq: u64) -> Self {
-        Self { outputs, seq }
+    pub(super) unsafe fn new(
+        outputs: &'a Arc<Outputs<U>>,
+        seq: u64,
+        slot: &'a Slot<U>,
+        stamp: (&'a Stamp, u8),
+    ) -> Self {
+        Self {
+            outputs,
+            seq,
+            slot,
+            stamp,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn seq(&self) -> u64 {
+        self.seq
     }
 
     #[inline]
     pub(crate) fn fill(self, result: U) {
         // SAFETY: the writer saw the slot's previous result delivered before it published this
         // item, and the reader stays out until the stamp.
-        unsafe { self.outputs.slots.put(self.seq, result) };
-        self.outputs.cursors.mark_finished(self.seq);
+        unsafe { self.slot.put(result) };
+        self.stamp.0.finish(self.stamp.1);
     }
 
     /// For deferred rings. The item finishes once the promise is kept and the hold is dropped.
@@ -109,7 +127,7 @@ impl<U> Promise<U> {
     /// Returns whether that finished the item.
     pub(crate) fn keep(self, result: U) -> bool {
         // SAFETY: as in `Vacancy::fill`. The other half of the split never touches the slot.
-        unsafe { self.outputs.slots.put(self.seq, result) };
+        unsafe { self.outputs.slots.at(self.seq).put(result) };
         self.outputs.arrive(self.seq)
     }
 }
@@ -153,9 +171,7 @@ impl<U> Reader<U> {
 
     /// Looks at up to `most` results, and returns how many in a row can be taken.
     pub(crate) fn scan(&mut self, most: u64) -> u64 {
-        let cursors = &*self.outputs.cursors;
-        let ahead = self.next..self.next + most.min(cursors.capacity());
-        let finished = ahead.take_while(|&seq| cursors.is_finished(seq)).count() as u64;
+        let finished = self.outputs.cursors.count_finished(self.next, most);
         self.ready = self.next + finished;
         finished
     }
@@ -166,8 +182,28 @@ impl<U> Reader<U> {
         self.has_ready().then(|| {
             self.next = seq + 1;
             // SAFETY: `scan` saw its stamp, and `next` passes each number once.
-            unsafe { self.outputs.slots.take(seq) }
+            unsafe { self.outputs.slots.at(seq).take() }
         })
+    }
+
+    /// Passes the results that [`scan`](Self::scan) found to `deliver`, with their numbers, while
+    /// `wanted` says so. Each is released when its call returns, and then `released` is told.
+    #[inline]
+    pub(crate) fn deliver(
+        &mut self,
+        wanted: impl Fn(u64) -> bool,
+        mut deliver: impl FnMut(u64, U),
+        released: impl Fn(u64),
+    ) {
+        let Outputs { cursors, slots, .. } = &*self.outputs;
+        let cursors = &**cursors;
+        for seq in (self.next..self.ready).take_while(|&seq| wanted(seq)) {
+            self.next = seq + 1;
+            // SAFETY: as in `take`.
+            deliver(seq, unsafe { slots.at(seq).take() });
+            cursors.advance_head(seq + 1);
+            released(seq + 1);
+        }
     }
 
     /// Counts what was taken as delivered, which frees its slots.

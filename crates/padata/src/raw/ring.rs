@@ -4,7 +4,7 @@ use super::cursors::Cursors;
 use super::inputs::{Inputs, Writer};
 use super::lanes::Claim;
 use super::outputs::{Outputs, Reader, Vacancy};
-use super::slots::Slots;
+use super::slots::Wheel;
 use std::sync::Arc;
 
 /// The runners' view of a ring.
@@ -20,7 +20,7 @@ impl<T, U> Ring<T, U> {
         let outputs = Arc::new(Outputs::new(cursors.clone(), deferred));
         let inputs = Arc::new(Inputs {
             cursors,
-            slots: Slots::new(capacity),
+            slots: Wheel::empty(capacity),
         });
         let (writer, reader) = (Writer::new(inputs.clone()), Reader::new(outputs.clone()));
         (writer, Self { inputs, outputs }, reader)
@@ -30,17 +30,40 @@ impl<T, U> Ring<T, U> {
         &self.inputs.cursors
     }
 
-    /// Takes the claim's next item, with the place for its result.
+    /// Passes the claim's items to `run` with the places for their results, while it returns true.
     #[inline]
-    pub(crate) fn start(&self, claim: &mut Claim<'_>) -> Option<(T, Vacancy<'_, U>)> {
-        assert!(std::ptr::eq(claim.cursors, &*self.inputs.cursors));
-        let seq = claim.next()?;
-        // SAFETY: the claim is on this ring, and yields a published number to one holder, once.
-        unsafe {
-            Some((
-                self.inputs.slots.take(seq),
-                Vacancy::new(&self.outputs, seq),
-            ))
+    pub(crate) fn run<'a>(
+        &'a self,
+        claim: &mut Claim<'_>,
+        mut run: impl FnMut(T, Vacancy<'a, U>) -> bool,
+    ) {
+        let (cursors, outputs) = (&*self.inputs.cursors, &self.outputs);
+        assert!(std::ptr::eq(claim.cursors, cursors));
+        let items = claim.remaining();
+        let (starter, lap) = (claim.starter(), cursors.lap(items.start));
+        let places = outputs
+            .slots
+            .run(items.clone())
+            .iter()
+            .zip(cursors.stamps.run(items.clone()));
+        for (offset, (input, (slot, stamp))) in self
+            .inputs
+            .slots
+            .run(items.clone())
+            .iter()
+            .zip(places)
+            .enumerate()
+        {
+            let seq = items.start + offset as u64;
+            if !starter.start(seq) {
+                break;
+            }
+            // SAFETY: the claim is on this ring, and gives a published number to one holder, once.
+            let (item, vacancy) =
+                unsafe { (input.take(), Vacancy::new(outputs, seq, slot, (stamp, lap))) };
+            if !run(item, vacancy) {
+                break;
+            }
         }
     }
 

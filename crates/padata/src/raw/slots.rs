@@ -2,44 +2,77 @@
 
 use crate::sys::sync::UnsafeCell;
 use std::mem::MaybeUninit;
+use std::ops::Range;
 
-pub(super) struct Slots<T>(Box<[UnsafeCell<MaybeUninit<T>>]>);
+#[repr(transparent)]
+pub(super) struct Slot<T>(UnsafeCell<MaybeUninit<T>>);
 
 // SAFETY: values are only moved in and out, by one thread at a time, and never shared.
-unsafe impl<T: Send> Sync for Slots<T> {}
+unsafe impl<T: Send> Sync for Slot<T> {}
 
-impl<T> Slots<T> {
-    pub(super) fn new(capacity: usize) -> Self {
-        assert!(capacity.is_power_of_two());
-        #[cfg(loom)]
-        let cells = (0..capacity).map(|_| UnsafeCell::new(MaybeUninit::uninit()));
-        #[cfg(loom)]
-        return Self(cells.collect());
-        #[cfg(not(loom))]
-        // SAFETY: a cell is transparent over `MaybeUninit`, which needs no initialisation.
-        Self(unsafe { Box::new_uninit_slice(capacity).assume_init() })
-    }
-
-    #[inline]
-    fn cell(&self, seq: u64) -> &UnsafeCell<MaybeUninit<T>> {
-        &self.0[seq as usize & (self.0.len() - 1)]
-    }
-
+impl<T> Slot<T> {
     /// # Safety
     /// Every other access to this slot happens before or after this call.
     #[inline]
-    pub(super) unsafe fn put(&self, seq: u64, value: T) {
+    pub(super) unsafe fn put(&self, value: T) {
         // SAFETY: the caller has the slot to itself.
-        self.cell(seq)
+        self.0
             .with_mut(|slot| unsafe { slot.cast::<T>().write(value) });
     }
 
     /// # Safety
-    /// As for [`put`](Self::put), and a value was put for `seq` and has not been taken.
+    /// As for [`put`](Self::put), and the slot holds a value that has not been taken.
     #[inline]
-    pub(super) unsafe fn take(&self, seq: u64) -> T {
+    pub(super) unsafe fn take(&self) -> T {
         // SAFETY: the caller has the slot to itself, and it is full.
-        self.cell(seq)
-            .with_mut(|slot| unsafe { slot.cast::<T>().read() })
+        self.0.with_mut(|slot| unsafe { slot.cast::<T>().read() })
+    }
+}
+
+/// An array whose length is a power of two, where a sequence number wraps round to its index.
+pub(super) struct Wheel<E> {
+    entries: Box<[E]>,
+    mask: usize,
+}
+
+impl<E> Wheel<E> {
+    pub(super) fn new(entries: Box<[E]>) -> Self {
+        assert!(entries.len().is_power_of_two());
+        Self {
+            mask: entries.len() - 1,
+            entries,
+        }
+    }
+
+    #[inline]
+    pub(super) fn len(&self) -> u64 {
+        self.entries.len() as u64
+    }
+
+    #[inline]
+    pub(super) fn at(&self, seq: u64) -> &E {
+        // SAFETY: the mask is one less than the length.
+        unsafe { self.entries.get_unchecked(seq as usize & self.mask) }
+    }
+
+    /// The entries for `seqs`, up to the end of the lap.
+    #[inline]
+    pub(super) fn run(&self, seqs: Range<u64>) -> &[E] {
+        let rest = &self.entries[seqs.start as usize & self.mask..];
+        &rest[..(rest.len() as u64).min(seqs.end - seqs.start) as usize]
+    }
+}
+
+impl<T> Wheel<Slot<T>> {
+    /// Touches no memory, so a large ring costs only what it uses.
+    pub(super) fn empty(capacity: usize) -> Self {
+        #[cfg(loom)]
+        let slots = (0..capacity)
+            .map(|_| Slot(UnsafeCell::new(MaybeUninit::uninit())))
+            .collect();
+        #[cfg(not(loom))]
+        // SAFETY: a slot is transparent over `MaybeUninit`, which needs no initialisation.
+        let slots = unsafe { Box::new_uninit_slice(capacity).assume_init() };
+        Self::new(slots)
     }
 }

@@ -4,15 +4,45 @@
 //! [`store_load_fence`](super::sync::store_load_fence)s. They start as exactly that. Once
 //! [`accelerate`] has taken effect, `light` is free and `heavy` is a `membarrier` call.
 
-pub(crate) use imp::{accelerate, heavy, light};
+use super::sync::store_load_fence;
+use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
+
+pub(crate) use imp::{accelerate, heavy};
+
+/// The light barrier in the form that it needs now. That form stays correct, so a loop can keep it.
+#[derive(Clone, Copy)]
+pub(crate) struct Light {
+    fences: bool,
+}
+
+impl Light {
+    #[inline]
+    pub(crate) fn current() -> Self {
+        Self {
+            fences: !imp::is_asymmetric(),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn barrier(self) {
+        if self.fences {
+            store_load_fence();
+        }
+        compiler_fence(SeqCst);
+    }
+}
+
+#[inline]
+pub(crate) fn light() {
+    Light::current().barrier();
+}
 
 #[cfg(all(target_os = "linux", not(loom), not(miri)))]
 mod imp {
-    use crate::sys::sync::{AtomicU8, Relaxed, store_load_fence};
+    use crate::sys::sync::{Acquire, AtomicU8, Relaxed, Release, store_load_fence};
     use crossbeam_utils::CachePadded;
     use rustix::thread::{MembarrierCommand, membarrier};
     use std::sync::Once;
-    use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
     const FENCES: u8 = 0;
     /// `heavy` calls the kernel, but `light` still fences.
@@ -24,12 +54,8 @@ mod imp {
     static MODE: CachePadded<AtomicU8> = CachePadded::new(AtomicU8::new(FENCES));
 
     #[inline]
-    pub(crate) fn light() {
-        compiler_fence(SeqCst);
-        if MODE.load(Relaxed) != ASYMMETRIC {
-            store_load_fence();
-        }
-        compiler_fence(SeqCst);
+    pub(super) fn is_asymmetric() -> bool {
+        MODE.load(Acquire) == ASYMMETRIC
     }
 
     /// Returns false if it could not order the other threads.
@@ -65,18 +91,21 @@ mod imp {
         // A `heavy` that still read FENCES is complete before this barrier is, and so before any
         // `light` skips its fence.
         if heavy() {
-            let _ = MODE.compare_exchange(REGISTERED, ASYMMETRIC, Relaxed, Relaxed);
+            let _ = MODE.compare_exchange(REGISTERED, ASYMMETRIC, Release, Relaxed);
         }
     }
 }
 
 #[cfg(not(all(target_os = "linux", not(loom), not(miri))))]
 mod imp {
-    pub(crate) use crate::sys::sync::store_load_fence as light;
+    #[inline]
+    pub(super) fn is_asymmetric() -> bool {
+        false
+    }
 
     #[must_use]
     pub(crate) fn heavy() -> bool {
-        light();
+        super::store_load_fence();
         true
     }
 

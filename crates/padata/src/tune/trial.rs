@@ -16,6 +16,7 @@ const SHORTEST_WAIT: u64 = 4 * MILLISECOND;
 const LONGEST_WAIT: u64 = 250 * MILLISECOND;
 /// Direct calls hold up the caller, so a tie goes to the ring.
 const DIRECT_MARGIN: f64 = 1.05;
+const CLEAR_LEAD: f64 = 1.4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
@@ -84,7 +85,8 @@ impl Trial {
         (self.current, self.wanted, self.mark) = (mode, mode, (now, delivered));
     }
 
-    pub(crate) fn observe(&mut self, now: u64, delivered: u64) {
+    /// `cost` is the parallel stage's nanoseconds an item, as measured on the ring.
+    pub(crate) fn observe(&mut self, now: u64, delivered: u64, cost: f64) {
         let (elapsed, count) = (now - self.mark.0, delivered - self.mark.1);
         let direct = self.current == Mode::Direct;
         if elapsed
@@ -116,7 +118,10 @@ impl Trial {
             } else {
                 rate.max((rate + self.settled_rate) / 2.0)
             };
-            if collapsed || now >= self.next_probe {
+            // Moving items between cores inflates `cost`, so even a ring that seems well ahead of a
+            // plain loop is tried against one, but not during a short job.
+            let seems_ahead = !direct && self.settled_rate * cost > CLEAR_LEAD;
+            if collapsed || now >= self.next_probe + if seems_ahead { LONGEST_WAIT } else { 0 } {
                 (self.wanted, self.probing) = (self.current.other(), true);
             }
         }
@@ -155,7 +160,7 @@ mod tests {
                 self.now += 100 * if is_direct { direct } else { ring };
                 self.delivered += 100;
                 direct_time += if is_direct { 100 * direct } else { 0 };
-                self.trial.observe(self.now, self.delivered);
+                self.trial.observe(self.now, self.delivered, direct as f64);
                 if self.trial.wanted != self.trial.current {
                     self.trial
                         .switched(self.trial.wanted, self.now, self.delivered);
