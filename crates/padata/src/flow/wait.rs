@@ -4,7 +4,7 @@ use super::work::Runner;
 use super::{Attention, Flow, Role};
 use crate::pool::{Rights, Side};
 use crate::raw::signal::{Armed, Signal, TOP};
-use crate::sys::clock::{self, MICROSECOND};
+use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
 use crate::sys::sync::{Relaxed, store_load_fence};
 use crate::sys::thread::Parker;
 use std::ops::Range;
@@ -18,8 +18,9 @@ pub(super) const NEW_RESULT: u64 = 1;
 
 /// Above this cost a wake-up is too small a part of an item to be worth a caller's absence.
 const HELP_BELOW: u64 = 250 * MICROSECOND;
-/// Until this many items have passed, their cost is too uncertain to bet a caller's time on.
-const WARM_UP: u64 = 256;
+/// Until this many items or this much work has passed, their cost is too uncertain to bet on.
+const WARM_UP_ITEMS: u64 = 256;
+const WARM_UP_TIME: u64 = 2 * MILLISECOND;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Patience {
@@ -142,10 +143,14 @@ impl Flow {
         (self.callers_help() || placement.is_own_thread()).then(|| placement.rights_with_visit())
     }
 
+    fn is_warm(&self) -> bool {
+        let head = self.cursors.head();
+        head >= WARM_UP_ITEMS || (head > 0 && !self.pace.costs_under(WARM_UP_TIME / head))
+    }
+
     /// Whether a caller may run items beyond the oldest, which could hold up its real job.
     fn may_run_ahead(&self, role: Role) -> bool {
-        self.pace.costs_under(HELP_BELOW)
-            && (role == Role::Producer || self.cursors.head() >= WARM_UP)
+        self.pace.costs_under(HELP_BELOW) && (role == Role::Producer || self.is_warm())
     }
 
     fn items_for(&self, role: Role) -> Option<Range<u64>> {
@@ -189,13 +194,17 @@ impl Flow {
         };
 
         let oldest_only = !self.may_run_ahead(role);
-        if !oldest_only && items.start >= WARM_UP {
+        let seated = !oldest_only && self.is_warm();
+        if seated {
             // Before looking for a lane, so that a worker gives one up.
             self.take_seat(role);
         }
         let Some(mut lane) = self.take_lane() else {
             return false;
         };
+        if seated {
+            self.seats.set_running(role, true);
+        }
         let in_parallel_set = self.pool.placement.visit(Side::Parallel);
         let first = self.run_batch(
             &*engine,
@@ -205,6 +214,10 @@ impl Flow {
             Runner::Caller { oldest_only },
         );
         drop((lane, in_parallel_set));
+        if seated {
+            self.take_seat(role);
+            self.seats.set_running(role, false);
+        }
         self.pass_on();
         if let Some(first) = first {
             let here = Rights {

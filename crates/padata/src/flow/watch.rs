@@ -72,7 +72,7 @@ impl Flow {
         self.ensure_watched();
         store_load_fence();
         let unstaffed =
-            self.staffing.engaged() == 0 && self.worker_limit() > 0 && self.seats.taken() == 0;
+            self.staffing.engaged() == 0 && self.worker_limit() > 0 && !self.seats.any_taken();
         if unstaffed || self.consumer.is_armed_for(NEW_ITEM) {
             self.attention.raise(Attention::ANNOUNCE);
         }
@@ -108,7 +108,7 @@ impl Flow {
         // refused, those have been full fences for at least a tick.
         let _ = barrier::heavy();
         let (_, batches_left) = self.recall_overdue(now);
-        let in_use = batches_left || self.seats.taken() > 0 || self.attention.get() & both != both;
+        let in_use = batches_left || self.seats.any_taken() || self.attention.get() & both != both;
         self.rescue(true);
         self.room.reach(TOP);
         // If someone else has turned the watch back on, they have queued this pipeline afresh.
@@ -131,7 +131,7 @@ impl Watched for Flow {
         let busy = streaming || delivered >= last.delivered + BUSY_ITEMS;
         let (head_is_stuck, items_are_stale) =
             (delivered == last.delivered, unclaimed.start < last.tail);
-        let quiet = !busy && !batches_left && self.seats.taken() == 0;
+        let quiet = !busy && !batches_left && !self.seats.any_taken();
         let quiet_ticks = if quiet { last.quiet_ticks + 1 } else { 0 };
         *last = LastTick {
             delivered,

@@ -65,7 +65,7 @@ impl Flow {
         threads.min(
             threads
                 .max(self.pool.cpus())
-                .saturating_sub(self.seats.taken()),
+                .saturating_sub(self.seats.occupied()),
         )
     }
 

@@ -5,13 +5,15 @@
 
 use crate::sys::clock::{MICROSECOND, MILLISECOND};
 
-/// Threads need this long to get going and show their rate.
-const PERIOD: u64 = MILLISECOND / 2;
+/// Long enough for several batches.
+const PERIOD: u64 = 300 * MICROSECOND;
+/// Threads need this long to get going, and it is not held against them.
+const RING_START: u64 = 150 * MICROSECOND;
 /// A plain loop shows its rate at once.
 const DIRECT_PROBE: u64 = 50 * MICROSECOND;
-/// After a probe that lost time, wait this many times as long for the next.
+/// Wait this many times as long as trying the slower mode again would lose.
 const PATIENCE: f64 = 200.0;
-/// A win may be luck, so it is soon checked.
+
 const SHORTEST_WAIT: u64 = 4 * MILLISECOND;
 const LONGEST_WAIT: u64 = 250 * MILLISECOND;
 /// Direct calls hold up the caller, so a tie goes to the ring.
@@ -32,6 +34,7 @@ pub(crate) struct Trial {
     /// The settled mode's items per nanosecond.
     settled_rate: f64,
     probing: bool,
+    starting: bool,
     next_probe: u64,
 }
 
@@ -64,7 +67,8 @@ impl Trial {
             mark: (now, 0),
             settled_rate: 0.0,
             probing: false,
-            next_probe: now + 2 * PERIOD,
+            starting: true,
+            next_probe: now,
         }
     }
 
@@ -74,7 +78,7 @@ impl Trial {
 
     /// How many direct calls to make before the next [`observe`](Self::observe).
     pub(crate) fn direct_quota(&self) -> u64 {
-        ((self.settled_rate * DIRECT_PROBE as f64) as u64).max(16)
+        ((self.settled_rate * DIRECT_PROBE as f64) as u64).max(128)
     }
 
     /// The pipeline is now in `mode`. If that is not the wanted one, it could not be had.
@@ -82,6 +86,7 @@ impl Trial {
         if mode != self.wanted {
             (self.probing, self.next_probe) = (false, now + LONGEST_WAIT);
         }
+        self.starting = mode == Mode::Ring;
         (self.current, self.wanted, self.mark) = (mode, mode, (now, delivered));
     }
 
@@ -89,34 +94,34 @@ impl Trial {
     pub(crate) fn observe(&mut self, now: u64, delivered: u64, cost: f64) {
         let (elapsed, count) = (now - self.mark.0, delivered - self.mark.1);
         let direct = self.current == Mode::Direct;
-        if elapsed
-            < if direct && self.probing {
-                DIRECT_PROBE
-            } else {
-                PERIOD
-            }
-        {
+        let period = match (direct, self.probing) {
+            (true, true) => DIRECT_PROBE,
+            (false, _) if self.starting => RING_START,
+            _ => PERIOD,
+        };
+        if elapsed < period {
             return;
         }
         self.mark = (now, delivered);
+        if std::mem::take(&mut self.starting) {
+            return;
+        }
         let rate = count as f64 / elapsed as f64;
         // A probe of the ring that crawls has lost, which says nothing about the items.
         if elapsed > count * Self::SLOWEST_ITEM && (direct || !self.probing) {
             (self.wanted, self.probing) = (Mode::Ring, false);
-            self.next_probe = self
-                .next_probe
-                .min(now + SHORTEST_WAIT)
-                .max(now + 2 * PERIOD);
+            self.next_probe = self.next_probe.max(now + SHORTEST_WAIT);
         } else if self.wanted != self.current {
             // The switch is still to come.
         } else if self.probing {
-            self.judge(rate, now, elapsed);
+            self.judge(rate, now);
         } else {
             let collapsed = direct && rate < self.settled_rate / 2.0;
             self.settled_rate = if collapsed {
                 rate
             } else {
-                rate.max((rate + self.settled_rate) / 2.0)
+                // A short probe seldom meets an outlier, so it is compared with the best of late.
+                rate.max((rate + 7.0 * self.settled_rate) / 8.0)
             };
             // Moving items between cores inflates `cost`, so even a ring that seems well ahead of a
             // plain loop is tried against one, but not during a short job.
@@ -127,17 +132,16 @@ impl Trial {
         }
     }
 
-    fn judge(&mut self, rate: f64, now: u64, elapsed: u64) {
-        self.probing = false;
-        let mut wait = SHORTEST_WAIT;
+    fn judge(&mut self, rate: f64, now: u64) {
+        let slower = rate.min(self.settled_rate) / rate.max(self.settled_rate);
         if self.current.score(rate) > self.current.other().score(self.settled_rate) {
             self.settled_rate = rate;
         } else {
             self.wanted = self.current.other();
-            let lost = (elapsed + PERIOD / 2) as f64 * (1.0 - rate / self.settled_rate);
-            wait = ((lost * PATIENCE) as u64).clamp(2 * SHORTEST_WAIT, LONGEST_WAIT);
         }
-        self.next_probe = now + wait;
+        let would_lose = (RING_START + PERIOD) as f64 * (1.0 - slower);
+        self.next_probe = now + ((would_lose * PATIENCE) as u64).clamp(SHORTEST_WAIT, LONGEST_WAIT);
+        self.probing = false;
     }
 }
 

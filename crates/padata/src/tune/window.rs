@@ -15,12 +15,13 @@ const INITIAL_SIZE: u64 = 16;
 const MAX_STEP: u64 = 4;
 
 /// The default ring: enough slots for the cheapest items, unless they are large.
-const DEFAULT_CAPACITY: usize = 8192;
+const DEFAULT_CAPACITY: usize = 4096;
 const CAPACITY_PER_THREAD: usize = 256;
 const DEFAULT_RING_BYTES: usize = 1 << 20;
 
 pub(super) fn horizon(jitter: u64) -> u64 {
-    (2 * jitter).clamp(HORIZON, MAX_HORIZON)
+    // Where there are outliers, the longest so far is seldom the longest to come.
+    (8 * jitter).clamp(HORIZON, MAX_HORIZON)
 }
 
 pub(crate) struct Window {
@@ -148,7 +149,7 @@ mod tests {
     #[test]
     fn stretches_over_outliers_but_not_without_limit() {
         let (mut window, mut clock) = (Window::new(1 << 20, 2, 0), (0, 0));
-        saturate(&mut window, &mut clock, 2_000, 2 * MILLISECOND);
+        saturate(&mut window, &mut clock, 2_000, MILLISECOND / 2);
         assert_eq!(window.size(), 2_000);
         saturate(&mut window, &mut clock, 2_000, 1_000 * MILLISECOND);
         assert_eq!(window.size(), 4_000);
