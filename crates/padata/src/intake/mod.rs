@@ -9,7 +9,7 @@ pub(crate) use scale::Scale;
 use crate::error::SubmitError;
 use crate::flow::{Attention, Cause, Flow, Patience, Until};
 use crate::raw::inputs::Writer;
-use crate::sys::barrier;
+use crate::sys::barrier::{self, Light};
 use crate::sys::sync::{Relaxed, store_load_fence};
 use std::sync::Arc;
 
@@ -70,6 +70,36 @@ impl<T> Producer<T> {
         self.writer.push(item);
         // Pairs with the heavy barrier in `Flow::try_end_watch`.
         barrier::light();
+        self.announce_if_asked();
+    }
+
+    /// Pushes items for as long as [`is_open`](Self::is_open) holds. Returns false if they run out.
+    #[inline]
+    pub(crate) fn extend(&mut self, mut next: impl FnMut() -> Option<T>) -> bool {
+        if !self.is_open() {
+            return true;
+        }
+        let (attention, light) = (&*self.governor.flow().attention, Light::current());
+        let mut ran_out = false;
+        let next = || {
+            next().or_else(|| {
+                ran_out = true;
+                None
+            })
+        };
+        self.writer.extend(next, || {
+            // As in `push`.
+            light.barrier();
+            attention.get() == 0
+        });
+        if !ran_out {
+            self.announce_if_asked();
+        }
+        !ran_out
+    }
+
+    #[inline]
+    fn announce_if_asked(&self) {
         if self.flow().attention.has_any(Attention::ANNOUNCE) {
             self.flow().announce(self.tail() - 1);
         }

@@ -51,9 +51,9 @@ impl<I: Iterator> Feed<I> {
     /// Returns `Some` if it stops so that the consumer can take the source.
     fn pump(&mut self, flow: &Arc<Flow>) -> Option<()> {
         loop {
-            while self.producer.is_open() {
-                let item = self.next()?;
-                self.producer.push(item);
+            if !self.producer.extend(|| self.source.next()) {
+                self.producer.close();
+                return None;
             }
             // Room comes first, so that no item is read before the window can hold it.
             let reserved = self.producer.reserve();

@@ -2,6 +2,7 @@
 
 use super::cursors::Cursors;
 use super::slots::{Slot, Wheel};
+use crate::sys::prefetch::{Intent, prefetch};
 use crate::sys::sync::store_load_fence;
 use crate::sys::unwind;
 use std::sync::Arc;
@@ -64,16 +65,37 @@ impl<T> Writer<T> {
     pub(crate) fn set_limit(&mut self, limit: u64) {
         let cursors = &self.inputs.cursors;
         self.limit = limit.min(cursors.head() + cursors.capacity());
+        prefetch(
+            self.inputs.slots.run(self.tail..self.limit.max(self.tail)),
+            Intent::Write,
+        );
     }
 
     #[inline]
     pub(crate) fn push(&mut self, item: T) {
         assert!(self.has_room());
-        let (seq, inputs) = (self.tail, &*self.inputs);
-        // SAFETY: `limit` shows that the slot's previous item is delivered, and nobody can claim
-        // this one until it is published.
-        unsafe { inputs.slots.at(seq).put(item) };
-        self.tail = seq + 1;
-        inputs.cursors.claims.publish(seq + 1);
+        let mut item = Some(item);
+        self.extend(|| item.take(), || false);
+    }
+
+    /// Publishes items one by one while there is room, `next` has one, and `proceed` says so.
+    #[inline]
+    pub(crate) fn extend(
+        &mut self,
+        mut next: impl FnMut() -> Option<T>,
+        proceed: impl Fn() -> bool,
+    ) {
+        let (slots, claims) = (self.inputs.slots.view(), &self.inputs.cursors.claims);
+        for seq in self.tail..self.limit {
+            let Some(item) = next() else { return };
+            // SAFETY: `limit` shows that the slot's previous item is delivered, and nobody can
+            // claim this one until it is published.
+            unsafe { slots.at(seq).put(item) };
+            self.tail = seq + 1;
+            claims.publish(seq + 1);
+            if !proceed() {
+                return;
+            }
+        }
     }
 }

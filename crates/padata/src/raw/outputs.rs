@@ -2,6 +2,7 @@
 
 use super::cursors::{Cursors, Stamp};
 use super::slots::{Slot, Wheel};
+use crate::sys::prefetch::{Intent, prefetch};
 use crate::sys::sync::{AcqRel, AtomicU8, store_load_fence};
 use crate::sys::unwind;
 use std::sync::Arc;
@@ -173,6 +174,7 @@ impl<U> Reader<U> {
     pub(crate) fn scan(&mut self, most: u64) -> u64 {
         let finished = self.outputs.cursors.count_finished(self.next, most);
         self.ready = self.next + finished;
+        prefetch(self.outputs.slots.run(self.next..self.ready), Intent::Read);
         finished
     }
 
@@ -196,7 +198,7 @@ impl<U> Reader<U> {
         released: impl Fn(u64),
     ) {
         let Outputs { cursors, slots, .. } = &*self.outputs;
-        let cursors = &**cursors;
+        let (cursors, slots) = (&**cursors, slots.view());
         for seq in (self.next..self.ready).take_while(|&seq| wanted(seq)) {
             self.next = seq + 1;
             // SAFETY: as in `take`.

@@ -5,6 +5,7 @@ use super::inputs::{Inputs, Writer};
 use super::lanes::Claim;
 use super::outputs::{Outputs, Reader, Vacancy};
 use super::slots::Wheel;
+use crate::sys::prefetch::{Intent, prefetch};
 use std::sync::Arc;
 
 /// The runners' view of a ring.
@@ -41,19 +42,15 @@ impl<T, U> Ring<T, U> {
         assert!(std::ptr::eq(claim.cursors, cursors));
         let items = claim.remaining();
         let (starter, lap) = (claim.starter(), cursors.lap(items.start));
-        let places = outputs
-            .slots
-            .run(items.clone())
-            .iter()
-            .zip(cursors.stamps.run(items.clone()));
-        for (offset, (input, (slot, stamp))) in self
-            .inputs
-            .slots
-            .run(items.clone())
-            .iter()
-            .zip(places)
-            .enumerate()
-        {
+        let inputs = self.inputs.slots.run(items.clone());
+        let (slots, stamps) = (
+            outputs.slots.run(items.clone()),
+            cursors.stamps.run(items.clone()),
+        );
+        prefetch(inputs, Intent::Read);
+        prefetch(slots, Intent::Write);
+        prefetch(stamps, Intent::Write);
+        for (offset, ((input, slot), stamp)) in inputs.iter().zip(slots).zip(stamps).enumerate() {
             let seq = items.start + offset as u64;
             if !starter.start(seq) {
                 break;

@@ -51,8 +51,15 @@ impl<E> Wheel<E> {
 
     #[inline]
     pub(super) fn at(&self, seq: u64) -> &E {
-        // SAFETY: the mask is one less than the length.
-        unsafe { self.entries.get_unchecked(seq as usize & self.mask) }
+        self.view().at(seq)
+    }
+
+    #[inline]
+    pub(super) fn view(&self) -> View<'_, E> {
+        View {
+            entries: &self.entries,
+            mask: self.mask,
+        }
     }
 
     /// The entries for `seqs`, up to the end of the lap.
@@ -60,6 +67,20 @@ impl<E> Wheel<E> {
     pub(super) fn run(&self, seqs: Range<u64>) -> &[E] {
         let rest = &self.entries[seqs.start as usize & self.mask..];
         &rest[..(rest.len() as u64).min(seqs.end - seqs.start) as usize]
+    }
+}
+
+/// A wheel by value, which a loop can keep in registers across atomic operations.
+pub(super) struct View<'a, E> {
+    entries: &'a [E],
+    mask: usize,
+}
+
+impl<'a, E> View<'a, E> {
+    #[inline]
+    pub(super) fn at(&self, seq: u64) -> &'a E {
+        // SAFETY: the mask is one less than the length.
+        unsafe { self.entries.get_unchecked(seq as usize & self.mask) }
     }
 }
 

@@ -3,6 +3,7 @@
 pub(crate) mod affinity;
 pub(crate) mod barrier;
 pub(crate) mod clock;
+pub(crate) mod prefetch;
 pub(crate) mod sync;
 pub(crate) mod thread;
 pub(crate) mod unwind;

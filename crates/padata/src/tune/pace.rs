@@ -6,7 +6,7 @@ use crossbeam_utils::CachePadded;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Long enough to hide the cache misses of a claim, short enough to keep results prompt.
-const BATCH_TIME: u64 = 40 * MICROSECOND;
+const BATCH_TIME: u64 = 80 * MICROSECOND;
 const MAX_BATCH: u64 = 4096;
 /// One cheap item says little about the next thousand.
 const BATCH_GROWTH: u64 = 4;
