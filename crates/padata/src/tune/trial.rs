@@ -9,6 +9,9 @@ use crate::sys::clock::{MICROSECOND, MILLISECOND};
 const PERIOD: u64 = 300 * MICROSECOND;
 /// Threads need this long to get going, and it is not held against them.
 const RING_START: u64 = 150 * MICROSECOND;
+/// Nor does the window open in fewer items than this, unless the ring is crawling.
+const RING_ITEMS: u64 = 768;
+const LONGEST_PERIOD: u64 = MILLISECOND;
 /// A plain loop shows its rate at once.
 const DIRECT_PROBE: u64 = 50 * MICROSECOND;
 /// Wait this many times as long as trying the slower mode again would lose.
@@ -18,6 +21,8 @@ const SHORTEST_WAIT: u64 = 4 * MILLISECOND;
 const LONGEST_WAIT: u64 = 250 * MILLISECOND;
 /// Direct calls hold up the caller, so a tie goes to the ring.
 const DIRECT_MARGIN: f64 = 1.05;
+/// If direct calls win at more nanoseconds an item than this, the ring was probably disturbed.
+const SURPRISING_ITEM: f64 = 400.0;
 const CLEAR_LEAD: f64 = 1.4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -99,7 +104,8 @@ impl Trial {
             (false, _) if self.starting => RING_START,
             _ => PERIOD,
         };
-        if elapsed < period {
+        let too_few = !direct && count < RING_ITEMS && elapsed < LONGEST_PERIOD;
+        if elapsed < period || too_few {
             return;
         }
         self.mark = (now, delivered);
@@ -140,7 +146,13 @@ impl Trial {
             self.wanted = self.current.other();
         }
         let would_lose = (RING_START + PERIOD) as f64 * (1.0 - slower);
-        self.next_probe = now + ((would_lose * PATIENCE) as u64).clamp(SHORTEST_WAIT, LONGEST_WAIT);
+        let surprising = self.wanted == Mode::Direct && self.settled_rate * SURPRISING_ITEM < 1.0;
+        let longest = if surprising {
+            2 * SHORTEST_WAIT
+        } else {
+            LONGEST_WAIT
+        };
+        self.next_probe = now + ((would_lose * PATIENCE) as u64).clamp(SHORTEST_WAIT, longest);
         self.probing = false;
     }
 }
