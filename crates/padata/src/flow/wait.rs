@@ -117,9 +117,9 @@ impl Flow {
                 self.has_come(until)
                     || rights.is_some_and(|rights| self.has_chore(until.role(), rights))
             };
-            let crowding = (until.role() == Role::Consumer).then_some(&self.consumer_crowding);
+
             if clock::spin_until(is_worth_a_look)
-                || crowding.is_some_and(|crowding| crowding.nap(|| self.cursors.tail()))
+                || (until.role() == Role::Consumer && self.nap_if_crowding())
             {
                 continue;
             }
@@ -127,9 +127,8 @@ impl Flow {
             let helps = rights.is_some_and(|rights| rights.parallel);
             let armed = self.arm(until, slept, helps, parker.waker());
             if !is_worth_a_look() {
-                crowding.inspect(|crowding| crowding.sleeping());
                 parker.park(deadline);
-                crowding.inspect(|crowding| crowding.woken());
+
                 slept = true;
             }
             self.signal(until).disarm(armed);

@@ -13,6 +13,8 @@ use std::sync::Arc;
 
 /// How long a worker keeps to one pipeline while others wait.
 const TURN: u64 = 100 * MICROSECOND;
+/// About how long a sleeping worker takes to arrive.
+const WAKE_UP: u64 = 20 * MICROSECOND;
 /// Fewer items than this are run one by one, unless the monitor is already awake.
 const WORTH_WATCHING: u64 = 32;
 /// Lets a streaming producer get ahead, so that the two do not fight over each cache line.
@@ -88,9 +90,28 @@ impl Flow {
     pub(crate) fn announce(self: &Arc<Self>, seq: u64) {
         // Pairs with the fences in `Staffing`, `pass_on` and `Signal::arm`.
         store_load_fence();
-        // A consumer that waits for this very item saves a wake-up by running it.
-        if !(self.consumer.reach(NEW_ITEM) && self.cursors.head() == seq) {
+        if self.consumer.is_armed_for(NEW_ITEM) || self.staffing.is_short(self.worker_limit()) {
+            self.crowding.waking(|| {
+                // A consumer that waits for this very item saves a wake-up by running it.
+                if !(self.consumer.reach(NEW_ITEM) && self.cursors.head() == seq) {
+                    self.call_worker();
+                }
+            });
+        }
+    }
+
+    pub(super) fn nap_if_crowding(&self) -> bool {
+        self.crowding.nap(|| self.cursors.tail())
+    }
+
+    /// Provides for the items that a runner has just left unclaimed, having seen `seen` beyond its first.
+    fn share(self: &Arc<Self>, seen: u64) {
+        let soon_done = self.can_be_watched() && self.pace.costs_under(WAKE_UP / (seen + 1));
+        if !soon_done {
             self.call_worker();
+        } else if !self.is_watched() && self.claimable().is_some() {
+            // They can wait for this runner, if the monitor checks that it comes back.
+            self.ensure_watched();
         }
     }
 
@@ -115,7 +136,6 @@ impl Flow {
 
     /// A worker's visit, from the queue until there is nothing more for it.
     fn work(self: &Arc<Self>, generation: u64) {
-        self.worker_crowding.woken();
         let mut searching = true;
         let engine = self.engine();
         if let Some((engine, mut lane)) =
@@ -128,7 +148,6 @@ impl Flow {
             self.take_turn(engine, &mut lane, rights, &mut searching);
         }
         if self.staffing.leave(searching) {
-            self.worker_crowding.sleeping();
             self.attention.raise(Attention::ANNOUNCE);
         }
         self.pass_on();
@@ -157,7 +176,7 @@ impl Flow {
                     self.staffing.start_searching();
                 }
                 let found = clock::spin_until(|| self.claimable().is_some() || self.is_over());
-                if !found && !self.worker_crowding.nap(|| self.cursors.tail()) {
+                if !found && !self.nap_if_crowding() {
                     return;
                 }
             }
@@ -210,10 +229,7 @@ impl Flow {
             *searching = false;
             self.staffing.stop_searching();
         }
-        // Less than a batch can wait for this thread, if the monitor checks that it comes back.
-        if items.end.saturating_sub(end) >= most || most == 1 || !self.is_watched() {
-            self.call_worker();
-        }
+        self.share(items.end.saturating_sub(start + 1));
         let started = engine.run(index, claim);
         (started > 0).then(|| {
             self.pace

@@ -7,8 +7,8 @@ use crate::sys::clock::{self, MICROSECOND};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-/// A sleep this short is not a wait for anything but the context switches.
-const BOUNCE: u64 = 8 * MICROSECOND;
+/// A thread on another CPU would still be spinning this soon after its wake-up returned.
+const BOUNCE: u64 = 3 * MICROSECOND;
 const BOUNCES_BEFORE_NAPPING: u64 = 3;
 /// The kernel's timer slack adds about 50 µs.
 const NAP: Duration = Duration::from_micros(10);
@@ -17,17 +17,14 @@ const WORTH_A_NAP: u64 = 8;
 
 #[derive(Default)]
 pub(crate) struct Crowding {
-    slept_at: AtomicU64,
+    woke_at: AtomicU64,
     bounces: AtomicU64,
 }
 
 impl Crowding {
-    pub(crate) fn sleeping(&self) {
-        self.slept_at.store(clock::now(), Relaxed);
-    }
-
-    pub(crate) fn woken(&self) {
-        let bounced = !cfg!(loom) && clock::now() < self.slept_at.load(Relaxed) + BOUNCE;
+    /// Surrounds a producer's call that wakes a thread.
+    pub(crate) fn waking(&self, wake: impl FnOnce()) {
+        let bounced = !cfg!(loom) && clock::now() < self.woke_at.load(Relaxed) + BOUNCE;
         self.bounces.store(
             if bounced {
                 self.bounces.load(Relaxed) + 1
@@ -36,6 +33,8 @@ impl Crowding {
             },
             Relaxed,
         );
+        wake();
+        self.woke_at.store(clock::now(), Relaxed);
     }
 
     /// Naps if this thread is crowding the producer, and returns whether it did.
