@@ -44,7 +44,7 @@ use crate::raw::signal::Signal;
 use crate::raw::staffing::Staffing;
 use crate::stats::Stats;
 use crate::sys::sync::{AtomicBool, Relaxed};
-use crate::tune::{Crowding, Pace};
+use crate::tune::{Crowding, Lateness, Pace};
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -93,6 +93,7 @@ pub(crate) struct Flow {
     staffing: CachePadded<Staffing>,
     seats: seats::Seats,
     crowding: CachePadded<Crowding>,
+    lateness: CachePadded<Lateness>,
     reorder: CachePadded<ReorderLock>,
     /// A serial thread has been asked to deliver.
     handed_off: AtomicBool,
@@ -141,6 +142,7 @@ impl Flow {
             staffing: CachePadded::default(),
             seats: seats::Seats::default(),
             crowding: CachePadded::default(),
+            lateness: CachePadded::default(),
             reorder: CachePadded::default(),
             handed_off: AtomicBool::new(false),
             held_back: AtomicBool::new(false),

@@ -5,6 +5,7 @@ use super::{Attention, Engine, Flow};
 use crate::pool::{Duty, Job, Rights};
 use crate::raw::lanes::Lane;
 use crate::raw::signal::TOP;
+use crate::raw::staffing::Need;
 use crate::sys::clock::{self, MICROSECOND};
 use crate::sys::sync::{Relaxed, store_load_fence};
 use crate::sys::thread::thread_cell;
@@ -73,10 +74,16 @@ impl Flow {
 
     /// Calls a worker if there is work for one, and none is about to look. Follows a fence.
     pub(crate) fn call_worker(self: &Arc<Self>) {
-        let limit = self.worker_limit();
-        if self.staffing.is_short(limit)
+        self.engage(Need {
+            limit: self.worker_limit(),
+            urgent: false,
+        });
+    }
+
+    fn engage(self: &Arc<Self>, need: Need) {
+        if self.staffing.is_short(need)
             && self.has_work_for_a_thread()
-            && self.staffing.try_engage(limit)
+            && self.staffing.try_engage(need)
         {
             self.gauges.counters.worker_calls.fetch_add(1, Relaxed);
             if !self.pool.workers.push(self.clone()) {
@@ -90,11 +97,17 @@ impl Flow {
     pub(crate) fn announce(self: &Arc<Self>, seq: u64) {
         // Pairs with the fences in `Staffing`, `pass_on` and `Signal::arm`.
         store_load_fence();
-        if self.consumer.is_armed_for(NEW_ITEM) || self.staffing.is_short(self.worker_limit()) {
+        let limit = self.worker_limit();
+        // A worker that is waiting in the queue is not late, and another would wait behind it.
+        let urgent = self.staffing.engaged() < limit
+            && !self.pool.workers.is_starved()
+            && self.lateness.is_late(self.cursors.unclaimed().start);
+        let need = Need { limit, urgent };
+        if self.consumer.is_armed_for(NEW_ITEM) || self.staffing.is_short(need) {
             self.crowding.waking(|| {
                 // A consumer that waits for this very item saves a wake-up by running it.
                 if !(self.consumer.reach(NEW_ITEM) && self.cursors.head() == seq) {
-                    self.call_worker();
+                    self.engage(need);
                 }
             });
         }

@@ -15,8 +15,19 @@ pub(crate) const MAX_THREADS: usize = 4096;
 #[derive(Default)]
 pub(crate) struct Staffing(AtomicU32);
 
-fn is_short(word: u32, limit: usize) -> bool {
-    word % ENGAGED == 0 && ((word / ENGAGED) as usize) < limit
+/// When a pipeline should get another worker.
+#[derive(Clone, Copy)]
+pub(crate) struct Need {
+    /// Never more than this many.
+    pub(crate) limit: usize,
+    /// Even if one is searching.
+    pub(crate) urgent: bool,
+}
+
+impl Need {
+    fn is_unmet(self, word: u32) -> bool {
+        (self.urgent || word % ENGAGED == 0) && ((word / ENGAGED) as usize) < self.limit
+    }
 }
 
 impl Staffing {
@@ -24,15 +35,14 @@ impl Staffing {
         (self.0.load(Relaxed) / ENGAGED) as usize
     }
 
-    /// Whether nobody is searching and fewer than `limit` are engaged.
-    pub(crate) fn is_short(&self, limit: usize) -> bool {
-        is_short(self.0.load(Relaxed), limit)
+    pub(crate) fn is_short(&self, need: Need) -> bool {
+        need.is_unmet(self.0.load(Relaxed))
     }
 
     /// If this returns true, the caller must send a worker, which arrives searching.
     #[must_use]
-    pub(crate) fn try_engage(&self, limit: usize) -> bool {
-        let engage = |word| is_short(word, limit).then_some(word + ENGAGED + SEARCHING);
+    pub(crate) fn try_engage(&self, need: Need) -> bool {
+        let engage = |word| need.is_unmet(word).then_some(word + ENGAGED + SEARCHING);
         self.0.fetch_update(Relaxed, Relaxed, engage).is_ok()
     }
 
