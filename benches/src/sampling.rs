@@ -103,7 +103,7 @@ pub fn duel(ours: &mut Contender<'_>, mut peers: Vec<Contender<'_>>, pairs: usiz
     while kept < pairs * peers.len() {
         let index = kept % peers.len();
         // Going first and going second take turns.
-        let pair = if kept / peers.len() % 2 == 0 {
+        let pair = if (kept / peers.len()).is_multiple_of(2) {
             ((ours.sample)(), (peers[index].sample)())
         } else {
             let peer = (peers[index].sample)();

@@ -1,1 +1,26 @@
-fn main() {}
+//! The workspace's own commands: `cargo xtask --help`.
+
+mod compare;
+mod loom_check;
+
+use clap::Parser;
+use std::path::Path;
+use xshell::Shell;
+
+#[derive(Parser)]
+#[command(bin_name = "cargo xtask", about)]
+enum Command {
+    /// Runs the loom models against the shipped code.
+    LoomCheck(loom_check::Arguments),
+    /// Measures each crate beside its peers, and prints a row for each target.
+    Compare(compare::Arguments),
+}
+
+fn main() -> anyhow::Result<()> {
+    let shell = Shell::new()?;
+    shell.change_dir(Path::new(env!("CARGO_MANIFEST_DIR")).join(".."));
+    match Command::parse() {
+        Command::LoomCheck(arguments) => loom_check::run(&shell, &arguments),
+        Command::Compare(arguments) => compare::run(&shell, &arguments),
+    }
+}

@@ -3,9 +3,10 @@
 use crate::machine::seconds;
 use crate::sampling::Contender;
 use anyhow::{Result, ensure};
+use bytes::Bytes;
 use flate2::read::MultiGzDecoder;
-use flate2::{Compression, CrcReader};
-use gzp::{ZBuilder, deflate::Gzip};
+use flate2::{Compress, Compression, CrcReader};
+use gzp::{FormatSpec, GzpError, ZWriter, deflate::Gzip, par::compress::ParCompressBuilder};
 use std::fs::{self, File};
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
@@ -84,10 +85,54 @@ impl Corpus {
     }
 }
 
+/// gzp primes each block with the end of the one before, as pgzip and pigz do, but only on its C
+/// codecs. This does the same on zlib-rs.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PrimedGzip;
+
+impl FormatSpec for PrimedGzip {
+    type C = <Gzip as FormatSpec>::C;
+    type Compressor = Compress;
+
+    fn new() -> Self {
+        Self
+    }
+
+    fn needs_dict(&self) -> bool {
+        true
+    }
+
+    fn create_compressor(&self, level: Compression) -> Result<Compress, GzpError> {
+        Gzip::new().create_compressor(level)
+    }
+
+    fn encode(
+        &self,
+        input: &[u8],
+        encoder: &mut Compress,
+        level: Compression,
+        history: Option<&Bytes>,
+        is_last: bool,
+    ) -> Result<Vec<u8>, GzpError> {
+        history
+            .map(|history| encoder.set_dictionary(history))
+            .transpose()?;
+        Gzip::new().encode(input, encoder, level, None, is_last)
+    }
+
+    fn header(&self, level: Compression) -> Vec<u8> {
+        Gzip::new().header(level)
+    }
+
+    fn footer(&self, check: &Self::C) -> Vec<u8> {
+        Gzip::new().footer(check)
+    }
+}
+
 /// What the gzp process does.
-pub(super) fn gzp(input: &Path) -> Result<()> {
+pub(super) fn gzp<F: FormatSpec>(input: &Path) -> Result<()> {
     let output = File::create_new(input.with_extension("gz"))?;
-    let mut compressor = ZBuilder::<Gzip, _>::new()
+    let mut compressor = ParCompressBuilder::<F>::new()
         .compression_level(Compression::new(LEVEL))
         .from_writer(output);
     io::copy(

@@ -9,7 +9,7 @@ use std::sync::{Mutex, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
-const ITEMS: u64 = 5_000;
+const ITEMS: u64 = 10_000;
 const INTERVAL: Duration = Duration::from_micros(100);
 
 type Stamped = (u64, Instant);

@@ -85,8 +85,8 @@ impl Table<'_> {
             });
         };
         let alone = plain_loop::<T>(work).typical();
-        let limit = Contender::per_item("limit", work.period(), |n| on_every_core(n)).typical()
-            / cores() as f64;
+        let limit =
+            Contender::per_item("limit", work.period(), on_every_core).typical() / cores() as f64;
         let row = |duel| {
             Row::versus(
                 &case,
@@ -205,8 +205,12 @@ impl Table<'_> {
     }
 
     fn gzip(&mut self) -> Result<()> {
-        let (with_gzp, with_pigz) = ("pgzip, v. gzp", "pgzip, v. pigz");
-        if !with_gzp.contains(self.filter) && !with_pigz.contains(self.filter) {
+        let cases @ [with_gzp, with_unprimed, with_pigz] = [
+            "pgzip, v. gzp",
+            "pgzip, v. gzp with no dictionary",
+            "pgzip, v. pigz",
+        ];
+        if !cases.iter().any(|case| case.contains(self.filter)) {
             return Ok(());
         }
         let pgzip = std::env::current_exe()?
@@ -227,6 +231,15 @@ impl Table<'_> {
             gzp,
             SLOW_PAIRS,
             Target::Ratio(1.0),
+        );
+        let unprimed = corpus.contender("gzp", child_command("gzp-unprimed")?);
+        self.versus(
+            with_unprimed,
+            Unit::MegabytesPerSecond,
+            ours(),
+            unprimed,
+            3,
+            Target::None,
         );
         if Command::new("pigz").arg("--version").output().is_err() {
             eprintln!("pigz: not installed");
@@ -303,7 +316,8 @@ pub fn child(task: &[String]) -> Result<()> {
         ["stall"] => println!("{}", footprint::one_stalled_item()?),
         ["slow-sink"] => println!("{}", footprint::slow_sink()?),
         ["idle"] => println!("{}", footprint::idle()?),
-        ["gzp", input] => gzip::gzp(Path::new(input))?,
+        ["gzp", input] => gzip::gzp::<gzip::PrimedGzip>(Path::new(input))?,
+        ["gzp-unprimed", input] => gzip::gzp::<gzp::deflate::Gzip>(Path::new(input))?,
         _ => bail!("unknown task {task:?}"),
     }
     Ok(())

@@ -8,6 +8,8 @@ mod flow;
 mod instance;
 mod intake;
 mod iter;
+#[cfg(all(test, loom))]
+mod models;
 mod pipeline;
 mod pool;
 mod raw;

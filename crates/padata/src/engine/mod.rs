@@ -21,6 +21,9 @@ use std::sync::Arc;
 
 pub(crate) type Weigh<V> = Arc<dyn Fn(&V) -> usize + Send + Sync>;
 
+/// Made when first needed.
+type LaneState<S> = CachePadded<Mutex<Option<S>>>;
+
 /// Looks at each output before it is published.
 pub(crate) struct Inspector<U>(pub(crate) Option<Weigh<U>>);
 
@@ -52,7 +55,7 @@ pub(crate) struct Stages<T, U, P: Stage<T, U>, M, K> {
     stage: Option<P>,
     inspector: Inspector<U>,
     /// By lane, so never contended.
-    states: Box<[CachePadded<Mutex<Option<P::State>>>]>,
+    states: Box<[LaneState<P::State>]>,
     /// Taken under the reorder lock, so never contended.
     serial: CachePadded<Mutex<Serial<U, K>>>,
     policy: PhantomData<fn(M)>,
@@ -184,8 +187,7 @@ impl<T: Send, U: Send, P: Stage<T, U>, M: Policy<U>, K: Sink<U>> Engine for Stag
 impl<T, U, P: Stage<T, U>, M, K> Drop for Stages<T, U, P, M, K> {
     fn drop(&mut self) {
         let flow = &self.tenancy.0;
-        // `Arc` has ordered every visitor before this, but loom does not see `Arc`.
-        crate::sys::sync::store_load_fence();
+
         self.ring.sweep(|item| flow.dispose(item));
         let mut serial = self.serial.lock();
         if let Some(reader) = serial.reader.take() {

@@ -9,7 +9,6 @@ use crate::sys::unwind::{self, Payload};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
-/// Of two causes at one position, the first listed is the one a plain loop would have met.
 pub(crate) enum Cause {
     /// A stage returned an error, which is the last result.
     Failed,
@@ -21,12 +20,12 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
+    /// Of two causes at one position, a plain loop would have met the lower. In a tie the first stands.
     fn rank(&self) -> u8 {
         match self {
             Self::Failed => 0,
             Self::Panicked(_) => 1,
-            Self::Closed => 2,
-            Self::Cancelled => 3,
+            Self::Closed | Self::Cancelled => 2,
         }
     }
 }

@@ -136,7 +136,11 @@ impl Watched for Flow {
         *last = LastTick {
             delivered,
             tail: unclaimed.end,
-            quiet_ticks: quiet_ticks % QUIET_TICKS,
+            quiet_ticks: if quiet_ticks == QUIET_TICKS {
+                0
+            } else {
+                quiet_ticks
+            },
         };
         drop(last);
 

@@ -66,10 +66,9 @@ impl<U> Results<U> {
     /// Follows the last result. Raises the panic that is next in order, if there is one.
     pub(crate) fn end(&mut self) {
         self.shut_down();
-        self.flow
-            .take_panic()
-            .into_iter()
-            .for_each(|payload| resume_unwind(payload));
+        if let Some(payload) = self.flow.take_panic() {
+            resume_unwind(payload);
+        }
     }
 }
 

@@ -8,7 +8,9 @@ use crate::raw::outputs::Reader;
 use crate::scope::scope;
 use crate::stage::{Policy, Raise, Stage};
 use crate::stream::ScopedStream;
+use crate::sys::unwind;
 use std::marker::PhantomData;
+use std::panic::resume_unwind;
 
 impl<'scope, T, U, P, M> Pipeline<'scope, T, U, P, M>
 where
@@ -135,8 +137,11 @@ impl<T: Send, U: Send, P: Stage<T, U>, M> Pipeline<'static, T, U, P, M> {
         let finished = scope(|scope| {
             let mut stream = self.in_scope(scope).try_stream(sink);
             // A refusal means that the stream has stopped, and finishing it says why.
-            let _ = source.into_iter().try_for_each(|item| stream.submit(item));
-            stream.finish()
+            let read =
+                unwind::catch(|| source.into_iter().try_for_each(|item| stream.submit(item)));
+            // An earlier item's error or panic comes before one from the source.
+            stream.finish()?;
+            read.map_or_else(|payload| resume_unwind(payload), |_| Ok(()))
         });
         finished.map_err(|error| match error {
             FinishError::Failed(error) => error,

@@ -35,13 +35,10 @@ impl Claims {
         self.tail.store(tail, Release);
     }
 
-    /// Claims the oldest numbers: at most `most`, all under `below`, and all in one `lap`, whose
-    /// length is a power of two.
-    pub(super) fn take(&self, most: u64, below: u64, lap: u64) -> Option<Range<u64>> {
+    /// Claims the oldest numbers: at most `most`, and all under `below`.
+    pub(super) fn take(&self, most: u64, below: u64) -> Option<Range<u64>> {
         let trim = |start: u64, end: u64| {
-            let end = end
-                .min(below)
-                .min(start + most.min(lap - (start & (lap - 1))));
+            let end = end.min(below).min(start.saturating_add(most));
             (start < end).then_some(start..end)
         };
         if self.first_returned.load(Relaxed) != NONE_RETURNED {

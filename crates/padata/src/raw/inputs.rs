@@ -3,7 +3,7 @@
 use super::cursors::Cursors;
 use super::slots::{Slot, Wheel};
 use crate::sys::prefetch::{Intent, prefetch};
-use crate::sys::sync::store_load_fence;
+use crate::sys::sync::OrderedArc;
 use crate::sys::unwind;
 use std::sync::Arc;
 
@@ -15,11 +15,7 @@ pub(super) struct Inputs<T> {
 impl<T> Inputs<T> {
     /// Claims every waiting item and passes it to `dispose`.
     pub(super) fn sweep(&self, mut dispose: impl FnMut(T)) {
-        while let Some(claimed) = self
-            .cursors
-            .claims
-            .take(u64::MAX, u64::MAX, self.slots.len())
-        {
+        while let Some(claimed) = self.cursors.claims.take(u64::MAX, u64::MAX) {
             // SAFETY: a claimed number was published, and has no other holder.
             claimed.for_each(|seq| dispose(unsafe { self.slots.at(seq).take() }));
         }
@@ -28,22 +24,20 @@ impl<T> Inputs<T> {
 
 impl<T> Drop for Inputs<T> {
     fn drop(&mut self) {
-        // `Arc` has ordered every other user before this, but loom does not see `Arc`.
-        store_load_fence();
         self.sweep(unwind::discard);
     }
 }
 
 /// The one place where items enter a ring.
 pub(crate) struct Writer<T> {
-    inputs: Arc<Inputs<T>>,
+    inputs: OrderedArc<Inputs<T>>,
     tail: u64,
     /// Never more than a lap ahead of a head that this writer has seen.
     limit: u64,
 }
 
 impl<T> Writer<T> {
-    pub(super) fn new(inputs: Arc<Inputs<T>>) -> Self {
+    pub(super) fn new(inputs: OrderedArc<Inputs<T>>) -> Self {
         Self {
             inputs,
             tail: 0,
@@ -96,6 +90,20 @@ impl<T> Writer<T> {
             if !proceed() {
                 return;
             }
+        }
+    }
+}
+
+#[cfg(all(test, loom))]
+impl<T> Writer<T> {
+    /// Makes an unused ring look as if `first` items had passed through it.
+    pub(crate) fn skip_to(&mut self, first: u64) {
+        let cursors = &self.inputs.cursors;
+        self.tail = first;
+        cursors.claims.publish(first);
+        cursors.claims.take(first, first);
+        for seq in first - cursors.capacity()..first {
+            cursors.stamps.at(seq).finish(cursors.lap(seq));
         }
     }
 }

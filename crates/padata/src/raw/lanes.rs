@@ -134,10 +134,10 @@ impl Lane<'_> {
         self.index
     }
 
-    /// Claims the oldest items: at most `most`, all under `below`, and all in one lap of the ring.
+    /// Claims the oldest items: at most `most`, and all under `below`.
     pub(crate) fn claim(&mut self, most: u64, below: u64, now: u64) -> Option<Claim<'_>> {
         let cursors = self.cursors;
-        let items = cursors.claims.take(most, below, cursors.capacity())?;
+        let items = cursors.claims.take(most, below)?;
         let span = &*cursors.lanes.0[self.index];
         span.next.store(items.start, Relaxed);
         let exposed = items.end - items.start > 1;

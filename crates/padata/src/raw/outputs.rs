@@ -3,7 +3,7 @@
 use super::cursors::{Cursors, Stamp};
 use super::slots::{Slot, Wheel};
 use crate::sys::prefetch::{Intent, prefetch};
-use crate::sys::sync::{AcqRel, AtomicU8, store_load_fence};
+use crate::sys::sync::{AcqRel, AtomicU8, OrderedArc};
 use crate::sys::unwind;
 use std::sync::Arc;
 
@@ -55,8 +55,6 @@ impl<U> Outputs<U> {
 
 impl<U> Drop for Outputs<U> {
     fn drop(&mut self) {
-        // `Arc` has ordered every other user before this, but loom does not see `Arc`.
-        store_load_fence();
         // SAFETY: the reader is gone, and it released what it took.
         unsafe { self.sweep(unwind::discard) };
     }
@@ -64,7 +62,7 @@ impl<U> Drop for Outputs<U> {
 
 /// The right to finish one item.
 pub(crate) struct Vacancy<'a, U> {
-    outputs: &'a Arc<Outputs<U>>,
+    outputs: &'a OrderedArc<Outputs<U>>,
     seq: u64,
     slot: &'a Slot<U>,
     stamp: (&'a Stamp, u8),
@@ -76,7 +74,7 @@ impl<'a, U> Vacancy<'a, U> {
     /// The slot, the stamp and the lap are those of `seq`.
     #[inline]
     pub(super) unsafe fn new(
-        outputs: &'a Arc<Outputs<U>>,
+        outputs: &'a OrderedArc<Outputs<U>>,
         seq: u64,
         slot: &'a Slot<U>,
         stamp: (&'a Stamp, u8),
@@ -116,7 +114,7 @@ impl<'a, U> Vacancy<'a, U> {
 
 /// A vacancy that can move to any thread.
 pub(crate) struct Promise<U> {
-    outputs: Arc<Outputs<U>>,
+    outputs: OrderedArc<Outputs<U>>,
     seq: u64,
 }
 
@@ -144,14 +142,14 @@ impl<U> Drop for Hold<'_, U> {
 
 /// The one place where results leave a ring.
 pub(crate) struct Reader<U> {
-    outputs: Arc<Outputs<U>>,
+    outputs: OrderedArc<Outputs<U>>,
     next: u64,
     /// The results from `next` up to here were seen to be finished.
     ready: u64,
 }
 
 impl<U> Reader<U> {
-    pub(super) fn new(outputs: Arc<Outputs<U>>) -> Self {
+    pub(super) fn new(outputs: OrderedArc<Outputs<U>>) -> Self {
         Self {
             outputs,
             next: 0,
@@ -224,6 +222,15 @@ impl<U> Reader<U> {
 
 impl<U> Drop for Reader<U> {
     fn drop(&mut self) {
+        self.release();
+    }
+}
+
+#[cfg(all(test, loom))]
+impl<U> Reader<U> {
+    /// Goes with [`Writer::skip_to`](super::inputs::Writer::skip_to).
+    pub(crate) fn skip_to(&mut self, first: u64) {
+        self.next = first;
         self.release();
     }
 }

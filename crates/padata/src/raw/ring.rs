@@ -6,20 +6,21 @@ use super::lanes::Claim;
 use super::outputs::{Outputs, Reader, Vacancy};
 use super::slots::Wheel;
 use crate::sys::prefetch::{Intent, prefetch};
+use crate::sys::sync::OrderedArc;
 use std::sync::Arc;
 
 /// The runners' view of a ring.
 pub(crate) struct Ring<T, U> {
-    inputs: Arc<Inputs<T>>,
-    outputs: Arc<Outputs<U>>,
+    inputs: OrderedArc<Inputs<T>>,
+    outputs: OrderedArc<Outputs<U>>,
 }
 
 impl<T, U> Ring<T, U> {
     pub(crate) fn new(window: usize, lanes: usize, deferred: bool) -> (Writer<T>, Self, Reader<U>) {
         let capacity = window.next_power_of_two();
         let cursors = Arc::new(Cursors::new(capacity, lanes));
-        let outputs = Arc::new(Outputs::new(cursors.clone(), deferred));
-        let inputs = Arc::new(Inputs {
+        let outputs = OrderedArc::new(Outputs::new(cursors.clone(), deferred));
+        let inputs = OrderedArc::new(Inputs {
             cursors,
             slots: Wheel::empty(capacity),
         });
@@ -32,6 +33,7 @@ impl<T, U> Ring<T, U> {
     }
 
     /// Passes the claim's items to `run` with the places for their results, while it returns true.
+    /// It stops early at the end of a lap.
     #[inline]
     pub(crate) fn run<'a>(
         &'a self,

@@ -9,6 +9,8 @@ use loom::sync as backend;
 use std::sync as backend;
 use std::sync::{PoisonError, TryLockError};
 
+/// For values whose destructor relies on `Arc`'s ordering. loom's has no `Weak` and no coercions.
+pub(crate) use backend::Arc as OrderedArc;
 pub(crate) use backend::MutexGuard;
 pub(crate) use backend::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 #[cfg(loom)]

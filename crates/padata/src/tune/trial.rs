@@ -115,7 +115,7 @@ impl Trial {
         let rate = count as f64 / elapsed as f64;
         // A probe of the ring that crawls has lost, which says nothing about the items.
         if elapsed > count * Self::SLOWEST_ITEM && (direct || !self.probing) {
-            (self.wanted, self.probing) = (Mode::Ring, false);
+            (self.wanted, self.probing, self.settled_rate) = (Mode::Ring, false, rate);
             self.next_probe = self.next_probe.max(now + SHORTEST_WAIT);
         } else if self.wanted != self.current {
             // The switch is still to come.
@@ -173,9 +173,12 @@ mod tests {
             let (began, mut direct_time) = (self.now, 0);
             while self.now < began + 1_000 * MILLISECOND {
                 let is_direct = self.trial.current == Mode::Direct;
-                self.now += 100 * if is_direct { direct } else { ring };
-                self.delivered += 100;
-                direct_time += if is_direct { 100 * direct } else { 0 };
+                let each = if is_direct { direct } else { ring };
+                // The monitor's tick forces a look every millisecond.
+                let items = (MILLISECOND / each).min(100);
+                self.now += items * each;
+                self.delivered += items;
+                direct_time += if is_direct { items * each } else { 0 };
                 self.trial.observe(self.now, self.delivered, direct as f64);
                 if self.trial.wanted != self.trial.current {
                     self.trial

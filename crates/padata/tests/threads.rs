@@ -1,0 +1,53 @@
+//! Threads start, sleep and end. One test, because it counts those of the whole process.
+
+#![cfg(target_os = "linux")]
+
+mod common;
+
+use common::*;
+use padata::Pipeline;
+use std::fs;
+use std::sync::mpsc;
+
+/// How often each of the crate's threads has gone to sleep.
+fn sleeps() -> Vec<String> {
+    let status = |task: fs::DirEntry| fs::read_to_string(task.path().join("status")).ok();
+    let tasks = fs::read_dir("/proc/self/task")
+        .unwrap()
+        .flatten()
+        .filter_map(status);
+    let ours = tasks.filter(|status| status.starts_with("Name:\tpadata"));
+    ours.map(|status| {
+        status
+            .lines()
+            .filter(|line| line.contains("ctxt_switches"))
+            .collect()
+    })
+    .collect()
+}
+
+#[test]
+fn idle_threads_never_wake_and_end_with_their_instance() {
+    let instance = instance(3);
+    let mut stream = instance.stream(|n: u64| n, drop);
+    let (sender, blocked) = mpsc::channel();
+    let mut results = Pipeline::new(|n| n)
+        .on(&instance)
+        .ordered_map((0..MANY).chain(blocked));
+    (0..MANY).for_each(|n| stream.submit(n).unwrap());
+    assert_eq!(results.nth(MANY as usize - 1), Some(MANY - 1));
+    assert!(results.try_next().is_err());
+
+    eventually(|| {
+        let before = sleeps();
+        std::thread::sleep(10 * A_MOMENT);
+        before.len() >= 5 && sleeps() == before
+    });
+    assert_eq!(instance.stats().idle_threads, 3);
+
+    drop(instance);
+    stream.submit(1).unwrap();
+    stream.finish().unwrap();
+    drop((results, sender));
+    eventually(|| sleeps().is_empty());
+}

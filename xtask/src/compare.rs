@@ -1,0 +1,26 @@
+//! `cargo xtask compare`: builds the benchmarks with their peers, and runs them.
+
+use anyhow::Result;
+use xshell::{Shell, cmd};
+
+#[derive(clap::Args)]
+#[command(disable_help_flag = true)]
+pub struct Arguments {
+    /// `[CRATE] [--json] [--case TEXT]`
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    passed_on: Vec<String>,
+}
+
+pub fn run(shell: &Shell, Arguments { passed_on }: &Arguments) -> Result<()> {
+    cmd!(
+        shell,
+        "cargo build --release --package padata --example pgzip"
+    )
+    .quiet()
+    .run()?;
+    let compare = cmd!(
+        shell,
+        "cargo run --release --package benches --features peers --bin compare"
+    );
+    Ok(compare.arg("--").args(passed_on).quiet().run()?)
+}

@@ -1,0 +1,82 @@
+//! Building a crate's loom models, and running one.
+
+use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
+use std::fs;
+use std::path::PathBuf;
+use std::process::Command;
+use std::time::Duration;
+use wait_timeout::ChildExt;
+use xshell::{Shell, cmd};
+
+const MODULE: &str = "models::";
+const TIME_LIMIT: Duration = Duration::from_secs(300);
+
+pub struct Models {
+    executable: PathBuf,
+    pub names: Vec<String>,
+}
+
+pub enum Verdict {
+    Passed { interleavings: u64 },
+    Failed { output: String },
+    TimedOut,
+}
+
+#[derive(Deserialize)]
+struct CargoMessage {
+    executable: Option<PathBuf>,
+}
+
+impl Models {
+    /// Builds the crate in the shell's workspace, with loom's primitives in place of std's.
+    pub fn build(shell: &Shell, name: &str) -> Result<Self> {
+        let build = cmd!(
+            shell,
+            "cargo test --quiet --no-run --profile loom --package {name} --lib"
+        )
+        .arg("--message-format=json-render-diagnostics")
+        .env("RUSTFLAGS", "--cfg loom");
+        let executable = (build.read()?.lines())
+            .find_map(|line| serde_json::from_str::<CargoMessage>(line).ok()?.executable)
+            .context("cargo built no test executable")?;
+        let listing = cmd!(shell, "{executable} --list").read()?;
+        let model = |line: &str| {
+            Some(
+                line.strip_prefix(MODULE)?
+                    .strip_suffix(": test")?
+                    .to_owned(),
+            )
+        };
+        let names: Vec<_> = listing.lines().filter_map(model).collect();
+        ensure!(!names.is_empty(), "{name} has no tests under `{MODULE}`");
+        Ok(Self { executable, names })
+    }
+
+    /// Each model gets a process, because a failure can abort it.
+    pub fn run(&self, model: &str) -> Result<Verdict> {
+        let log = tempfile::NamedTempFile::new()?;
+        let mut child = Command::new(&self.executable)
+            .args(["--exact", "--nocapture", &format!("{MODULE}{model}")])
+            .env("RUST_BACKTRACE", "0")
+            .stdout(log.as_file().try_clone()?)
+            .stderr(log.as_file().try_clone()?)
+            .spawn()?;
+        let Some(status) = child.wait_timeout(TIME_LIMIT)? else {
+            child.kill()?;
+            child.wait()?;
+            return Ok(Verdict::TimedOut);
+        };
+        let output = String::from_utf8_lossy(&fs::read(log.path())?).into_owned();
+        if !status.success() {
+            return Ok(Verdict::Failed { output });
+        }
+        let count = output
+            .split("interleavings: ")
+            .nth(1)
+            .and_then(|rest| rest.lines().next()?.parse().ok());
+        Ok(Verdict::Passed {
+            interleavings: count.with_context(|| format!("{model} did not run under loom"))?,
+        })
+    }
+}
