@@ -89,7 +89,12 @@ impl Drop for Tenancy {
 impl Flow {
     pub(crate) fn install(&self, engine: Arc<dyn Engine>) {
         self.ending.engine.get_or_init(|| Arc::downgrade(&engine));
-        self.ending.record.lock().engine = Some(engine);
+        let mut record = self.ending.record.lock();
+        // A scope that is ending may have released the pipeline already.
+        if record.cause.is_none() {
+            record.engine = Some(engine.clone());
+        }
+        drop(record);
     }
 
     pub(super) fn engine(&self) -> Option<Arc<dyn Engine>> {

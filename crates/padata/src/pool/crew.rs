@@ -144,7 +144,13 @@ impl Crew {
 
     /// Returns false if the crew is complete.
     fn spawn(self: &Arc<Self>, state: &mut State) -> io::Result<bool> {
-        let Some(index) = (0..state.limit).find(|index| !state.threads.contains_key(index)) else {
+        let count = state.threads.len();
+        let has_gaps = state
+            .threads
+            .last_key_value()
+            .is_some_and(|(&last, _)| last >= count);
+        let mut indices = if has_gaps { 0 } else { count }..state.limit;
+        let Some(index) = indices.find(|index| !state.threads.contains_key(index)) else {
             return Ok(false);
         };
         let name = match self.duty {
