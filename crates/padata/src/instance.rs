@@ -2,7 +2,7 @@
 
 use crate::error::ConfigError;
 use crate::pipeline::Pipeline;
-use crate::pool::{PoolOwner, Side};
+use crate::pool::{PoolOwner, Side, with_process_affinity};
 use crate::raw::staffing::MAX_THREADS;
 use crate::stats::InstanceStats;
 use crate::stream::Stream;
@@ -41,8 +41,8 @@ impl Instance {
 
     /// The instance that pipelines run on unless they are given another.
     ///
-    /// It is built with default settings on first use, and again in a forked child. If it cannot
-    /// start threads, callers run the items themselves.
+    /// It is built on first use, and again in a forked child, with default settings and the main
+    /// thread's affinity. If it cannot start threads, callers run the items themselves.
     pub fn global() -> Self {
         struct Global {
             process: u32,
@@ -56,7 +56,9 @@ impl Instance {
         // Dropping the parent's instance would wait for threads that the child does not have.
         std::mem::forget(global.take_if(|global| global.process != process));
         let global = global.get_or_insert_with(|| {
-            let instance = Self::builder().unstarted().expect("the defaults are valid");
+            let instance = with_process_affinity(|| {
+                Self::builder().unstarted().expect("the defaults are valid")
+            });
             Global {
                 process,
                 instance,
@@ -85,7 +87,8 @@ impl Instance {
     /// Moves the parallel stages to these CPUs. See [`InstanceBuilder::parallel_cpus`].
     ///
     /// Items submitted after this returns run in the new set, and earlier ones in either. Order is
-    /// kept. A thread count that was left to the default follows the size of the set.
+    /// kept. A thread count that was left to the default follows the size of the set, up to
+    /// the larger of the instance's first count and the CPUs that its builder could use.
     #[doc(alias = "padata_set_cpumask")]
     pub fn set_parallel_cpus(
         &self,
@@ -174,7 +177,8 @@ impl InstanceBuilder {
         self
     }
 
-    /// Pins each worker to one CPU of the parallel set, in turn. Callers then run no items.
+    /// Pins each worker to one CPU of the parallel set, in turn. Callers then run no items,
+    /// unless they belong to another pipeline and no worker is free.
     ///
     /// Any worker can still take any item. Unbound workers do better when the machine is shared.
     pub fn pinned(mut self, pinned: bool) -> Self {

@@ -21,7 +21,7 @@ pub enum Total {}
 pub enum Fallible {}
 
 /// How a stage's outputs, of type `U`, reach a sink.
-pub trait Policy<U>: sealed::Sealed + 'static {
+pub trait Policy<U>: sealed::Sealed<U> + 'static {
     /// What the sink receives.
     type Value;
     /// What the stage can fail with.
@@ -81,9 +81,9 @@ impl<V, E, SinkError: From<E>> Raise<Result<V, E>, SinkError> for Fallible {
 pub(crate) mod sealed {
     use crate::token::Pledge;
 
-    pub trait Sealed {}
-    impl Sealed for super::Total {}
-    impl Sealed for super::Fallible {}
+    pub trait Sealed<U> {}
+    impl<U> Sealed<U> for super::Total {}
+    impl<V, E> Sealed<Result<V, E>> for super::Fallible {}
 
     pub trait Run<T, U> {
         type State: Send;

@@ -80,6 +80,9 @@ pub struct Pledge<U> {
 impl<U> Pledge<U> {
     fn keep(self, output: U) {
         let (seq, flow) = (self.promise.seq(), self.flow);
+        if seq >= flow.stop_position() {
+            return;
+        }
         let inspect = || {
             self.inspector
                 .inspect(&flow, seq, &output, (self.is_last)(&output))

@@ -121,6 +121,20 @@ async fn a_full_window_and_a_drop_leave_the_runtime_free() {
 }
 
 #[tokio::test]
+async fn an_async_call_ends_direct_calls_on_the_caller() {
+    let stage = |check: bool| {
+        if check {
+            on_a_worker(())
+        }
+    };
+    let mut stream = instance(1).stream(stage, drop);
+    (0..5 * MANY).for_each(|_| stream.submit(false).unwrap());
+    stream.flush_async().await.unwrap();
+    stream.submit(true).unwrap();
+    stream.finish_async().await.unwrap();
+}
+
+#[tokio::test]
 async fn an_error_stops_submits_and_is_returned_at_the_end() {
     let mut stream =
         Pipeline::new(|n: u32| n).try_stream(|n| if n == 3 { Err("three") } else { Ok(()) });

@@ -181,3 +181,20 @@ fn the_sink_or_the_source_need_not_be_send() {
     .unwrap();
     assert!(seen.into_iter().eq((9_900..10_000).map(|n| n * 2)));
 }
+
+#[test]
+fn an_item_read_during_a_cancellation_is_not_started() {
+    let control = std::sync::Arc::new(std::sync::OnceLock::<padata::Control>::new());
+    let (inner, highest) = (control.clone(), Counter::default());
+    let source = (0..).inspect(move |&n| {
+        if n == 5 * MANY as usize {
+            inner.get().unwrap().cancel();
+        }
+    });
+    let started = highest.clone();
+    let results = Pipeline::new(move |n| started.raise_to(n))
+        .on(&instance(1))
+        .ordered_map(source);
+    control.set(results.control()).unwrap();
+    assert!(results.count() <= 5 * MANY as usize && highest.get() < 5 * MANY as usize);
+}

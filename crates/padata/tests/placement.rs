@@ -191,3 +191,55 @@ fn a_cpu_that_is_not_there_is_refused_and_changes_nothing() {
     let places = Pipeline::new(|()| affinity()).on(&instance).workers_only();
     assert_eq!(places.ordered_map([()]).next(), Some(affinity()));
 }
+
+#[test]
+fn a_busy_handle_can_move_to_a_thread_outside_the_set() {
+    let [inside, outside] = first_and_last_cpu();
+    let instance = Instance::builder().parallel_cpus([inside]).build().unwrap();
+    let mut stream = instance.stream(
+        move |check: bool| assert!(!check || affinity() == [inside]),
+        drop,
+    );
+    for _ in 0..20 {
+        pin_this_thread(inside);
+        (0..MANY / 10).for_each(|_| stream.submit(false).unwrap());
+        pin_this_thread(outside);
+        (0..10).for_each(|_| stream.submit(true).unwrap());
+    }
+    stream.finish().unwrap();
+}
+
+#[test]
+fn chains_nest_on_pinned_workers_while_the_set_changes() {
+    let (cpus, instance) = (
+        first_and_last_cpu(),
+        Instance::builder().pinned(true).build().unwrap(),
+    );
+    let chain = |n: usize| {
+        let first = Pipeline::new(|m| m).on(&instance).ordered_map(0..100);
+        let mut second = Pipeline::new(|m| m).on(&instance).ordered_map(first);
+        assert_eq!(second.next(), Some(0));
+        instance.set_parallel_cpus([cpus[n % 2]]).unwrap();
+        second.count()
+    };
+    let outer = Pipeline::new(chain).on(&instance);
+    assert!(padata::scope(|scope| outer
+        .in_scope(scope)
+        .ordered_map(0..20)
+        .eq([99; 20])));
+}
+
+/// No other test in this file uses the global instance.
+#[test]
+fn a_pinned_first_caller_does_not_confine_the_global_instance() {
+    let (everywhere, usual) = (affinity(), thread::available_parallelism().unwrap().get());
+    pin_this_thread(everywhere[0]);
+    assert_eq!(Instance::global().threads(), usual);
+    assert_eq!(
+        Pipeline::new(|()| affinity())
+            .workers_only()
+            .ordered_map([()])
+            .next(),
+        Some(everywhere)
+    );
+}

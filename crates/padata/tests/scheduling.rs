@@ -254,3 +254,67 @@ fn callers_finish_alone_when_every_worker_is_stuck() {
     assert!(stream.finish().unwrap().into_iter().eq(0..1_000));
     gate.open();
 }
+
+#[test]
+fn chains_nest_where_callers_may_not_help() {
+    let (plain, other) = (instance(1), instance(1));
+    let chain = |on: &padata::Instance, n: u64| -> u64 {
+        let first = Pipeline::new(|n| n)
+            .on(on)
+            .workers_only()
+            .ordered_map(n..n + 50);
+        Pipeline::new(|n| n)
+            .on(on)
+            .workers_only()
+            .ordered_map(first)
+            .sum()
+    };
+    let through_another = |n| {
+        let mut sum = 0;
+        let add = |part| {
+            sum += part;
+            Ok::<_, Infallible>(())
+        };
+        Pipeline::new(|n| chain(&plain, n))
+            .on(&other)
+            .workers_only()
+            .try_for_each([n], add)
+            .unwrap();
+        assert_eq!(sum, chain(&plain, n));
+        n
+    };
+    let outer = Pipeline::new(through_another).on(&plain).workers_only();
+    assert!(padata::scope(|scope| outer
+        .in_scope(scope)
+        .ordered_map(0..20)
+        .eq(0..20)));
+}
+
+#[test]
+fn a_sink_that_turns_slow_gives_up_its_worker() {
+    let (instance, slow_calls) = (instance(1), Counter::default());
+    let counter = slow_calls.clone();
+    let sink = move |n| {
+        if n >= MANY {
+            counter.add();
+            thread::sleep(std::time::Duration::from_millis(5));
+        }
+    };
+    let mut hog = Pipeline::new(|n| n)
+        .on(&instance)
+        .workers_only()
+        .stream(sink);
+    let control = hog.control();
+    let flood = thread::spawn(move || (0..).any(|n| hog.submit(n).is_err()));
+    eventually(|| slow_calls.get() > 0);
+
+    let (sender, calls_by_then) = mpsc::channel();
+    let mut quiet = instance.stream(move |()| sender.send(slow_calls.get()).unwrap(), drop);
+    quiet.submit(()).unwrap();
+    let waited = calls_by_then.recv_timeout(PATIENCE).unwrap();
+    control.cancel();
+    assert!(
+        flood.join().unwrap() && waited < 40,
+        "waited for {waited} calls"
+    );
+}

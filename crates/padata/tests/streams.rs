@@ -286,3 +286,27 @@ fn items_may_be_empty_or_over_aligned() {
         (1_000, 1_000)
     );
 }
+
+#[test]
+fn nothing_is_delivered_after_a_cancellation_during_the_parallel_call() {
+    for at in [3, 5 * MANY] {
+        let control = Arc::new(OnceLock::<padata::Control>::new());
+        let inner = control.clone();
+        let stage = move |n| {
+            if n == at {
+                inner.get().unwrap().cancel();
+            }
+            n
+        };
+        let mut stream = Pipeline::new(stage)
+            .on(&instance(1))
+            .fold(None, |last, n| *last = Some(n));
+        control.set(stream.control()).unwrap();
+        assert!((0..).any(|n| stream.submit(n).is_err()));
+        let (last, ended) = stream.finish_with_state();
+        assert!(
+            last < Some(at) && ended == Err(FinishError::Cancelled),
+            "{last:?} {ended:?}"
+        );
+    }
+}

@@ -38,6 +38,23 @@ fn idle_threads_never_wake_and_end_with_their_instance() {
     assert_eq!(results.nth(MANY as usize - 1), Some(MANY - 1));
     assert!(results.try_next().is_err());
 
+    // A stream whose only worker is blocked in the sink, with its submitter waiting.
+    let (gate, one_worker) = (Gate::default(), common::instance(1));
+    let held = gate.clone();
+    let sink = move |n| {
+        if n == 1_000 {
+            held.pass()
+        }
+    };
+    let mut stalled = Pipeline::new(|n| n)
+        .on(&one_worker)
+        .window(2_000)
+        .unwrap()
+        .stream(sink);
+    (0..=1_000).for_each(|n| stalled.try_submit(n).unwrap());
+    eventually(|| stalled.stats().delivered == 1_000);
+    let submitter = std::thread::spawn(move || (1_001..5_000).try_for_each(|n| stalled.submit(n)));
+
     eventually(|| {
         let before = sleeps();
         std::thread::sleep(10 * A_MOMENT);
@@ -45,7 +62,9 @@ fn idle_threads_never_wake_and_end_with_their_instance() {
     });
     assert_eq!(instance.stats().idle_threads, 3);
 
-    drop(instance);
+    gate.open();
+    submitter.join().unwrap().unwrap();
+    drop((instance, one_worker));
     stream.submit(1).unwrap();
     stream.finish().unwrap();
     drop((results, sender));

@@ -73,8 +73,9 @@ fn a_token_can_outlive_its_cancelled_stream_and_its_instance() {
     let mut stream = Pipeline::deferred(move |(), token| sender.send(token).unwrap())
         .on(&instance(1))
         .stream(drop);
-    (0..2).for_each(|_| stream.submit(()).unwrap());
+    (0..3).for_each(|_| stream.submit(()).unwrap());
     let (first, second): (Token<Tracked>, _) = (tokens.recv().unwrap(), tokens.recv().unwrap());
+    let _still_outstanding = tokens.recv().unwrap();
     second.complete(ledger.track(1));
     assert!(first.position() == 0 && !first.is_cancelled());
 

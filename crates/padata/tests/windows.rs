@@ -196,3 +196,23 @@ fn a_bad_setting_is_an_error_that_names_it() {
         assert!(message.ends_with(expected), "{message}");
     }
 }
+
+#[test]
+fn by_default_slow_results_do_not_queue_for_a_stalled_consumer() {
+    let made = Counter::default();
+    let counter = made.clone();
+    // Outliers stretch the window.
+    let stage = move |n: usize| {
+        thread::sleep(Duration::from_millis(if n % 50 == 10 { 20 } else { 1 }));
+        counter.add();
+    };
+    let mut results = Pipeline::new(stage).on(&instance(4)).ordered_map(0..);
+    results.nth(595);
+    let ahead = made.get() - 596;
+    thread::sleep(5 * A_MOMENT);
+    assert!(
+        made.get() - 596 <= ahead.max(4 * 4) + 2 * 4,
+        "{ahead}, then {:?}",
+        results.stats()
+    );
+}

@@ -59,18 +59,22 @@ where
 impl<T, U, P: Stage<T, U>, M, K: Sink<U>> Loan<T, U, P, M, K> {
     #[inline]
     fn call(&mut self, item: T) -> Option<K::Receipt> {
-        let stage = self.engine.stage();
+        let (stage, flow) = (self.engine.stage(), self.engine.flow());
         let called = unwind::catch(|| {
             let state = self.state.get_or_insert_with(|| stage.init());
             let output = stage.run(state, item, || unreachable!("deferred stages are not lent"))?;
-            self.sink.as_mut()?.accept(output)
+            // Only a cancellation can stop the pipeline during the call.
+            if flow.attention.has_any(Attention::STOPPED) {
+                return None;
+            }
+            Some(self.sink.as_mut()?.accept(output))
         });
         let (receipt, cause) = match called {
-            Ok(Some(receipt)) if !K::is_last(&receipt) => return Some(receipt),
-            Ok(receipt) => (receipt, Cause::Failed),
+            Ok(Some(Some(receipt))) if !K::is_last(&receipt) => return Some(receipt),
+            Ok(Some(receipt)) => (receipt, Cause::Failed),
+            Ok(None) => return None,
             Err(payload) => (None, Cause::Panicked(Some(payload))),
         };
-        let flow = self.engine.flow();
         flow.stop(flow.cursors.tail(), cause);
         receipt
     }
@@ -92,7 +96,6 @@ pub(crate) struct Direct<'scope, T, R> {
     /// The count of calls at which the trial looks again.
     review_at: u64,
     placement: Arc<Placement>,
-    generation: u64,
 }
 
 impl<'scope, T: 'scope, R: 'scope> Direct<'scope, T, R> {
@@ -108,7 +111,6 @@ impl<'scope, T: 'scope, R: 'scope> Direct<'scope, T, R> {
             calls: 0,
             review_at: 0,
             placement: flow.pool.placement.clone(),
-            generation: 0,
         }
     }
 
@@ -119,11 +121,11 @@ impl<'scope, T: 'scope, R: 'scope> Direct<'scope, T, R> {
             governor.observe_direct_calls();
         }
         let flow = governor.flow().clone();
-        let rights = self.placement.rights();
+
         let allowed = governor.wants_direct()
             && flow.callers_help()
-            && rights.parallel
-            && (rights.serial || !flow.shape.has_sink)
+            // A handle can move to a thread outside a CPU set between any two calls.
+&& self.placement.is_unrestricted()
             && !flow
                 .attention
                 .has_any(Attention::STOPPED | Attention::RETURN_SOURCE);
@@ -139,8 +141,7 @@ impl<'scope, T: 'scope, R: 'scope> Direct<'scope, T, R> {
             self.end(governor);
             return false;
         }
-        (self.review_at, self.generation) =
-            (self.calls + governor.direct_quota(), rights.generation);
+        self.review_at = self.calls + governor.direct_quota();
         true
     }
 }
@@ -157,7 +158,7 @@ impl<T, R> Direct<'_, T, R> {
             && !flow
                 .attention
                 .has_any(Attention::TICK | Attention::STOPPED | Attention::RETURN_SOURCE)
-            && self.placement.generation() == self.generation
+            && self.placement.is_unrestricted()
     }
 
     /// Returns the item if the pipeline has been dismantled.
@@ -166,9 +167,12 @@ impl<T, R> Direct<'_, T, R> {
         let Some(lease) = &mut self.lease else {
             return Err(item);
         };
-        self.calls += 1;
-        flow.gauges.counters.direct.store(self.calls, Relaxed);
-        lease.call(item)
+        let receipt = lease.call(item)?;
+        if receipt.is_some() {
+            self.calls += 1;
+            flow.gauges.counters.direct.store(self.calls, Relaxed);
+        }
+        Ok(receipt)
     }
 
     /// Must come before the next item goes into the ring.

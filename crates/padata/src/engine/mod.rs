@@ -146,7 +146,7 @@ impl<T: Send, U: Send, P: Stage<T, U>, M: Policy<U>, K: Sink<U>> Engine for Stag
     }
 
     fn deliver(&self, generation: u64) -> Delivered {
-        let flow = &**self.flow();
+        let flow = self.flow();
         let mut serial = self.serial.lock();
         let Serial {
             reader: Some(reader),
@@ -160,7 +160,12 @@ impl<T: Send, U: Send, P: Stage<T, U>, M: Policy<U>, K: Sink<U>> Engine for Stag
         if found > 0 && flow.pool.placement.generation() != generation {
             return Delivered::Misplaced;
         }
-        let budget = flow.budget.as_ref();
+        if found > 1 {
+            flow.begin_stride();
+        }
+        let (flow, budget, first) = (&**flow, flow.budget.as_ref(), reader.position());
+        let wanted =
+            |seq| seq < flow.stop_position() && (!flow.is_stride_overdue() || seq == first);
         let accept = |seq, output| {
             if sink.accept(output).is_none() {
                 flow.stop(seq + 1, Cause::Failed);
@@ -169,14 +174,12 @@ impl<T: Send, U: Send, P: Stage<T, U>, M: Policy<U>, K: Sink<U>> Engine for Stag
         };
         // The next call may block, and the fence comes only after the last.
         let wake_submitters = |head| _ = flow.room.reach(head);
-        let delivered = unwind::catch(|| {
-            reader.deliver(|seq| seq < flow.stop_position(), accept, wake_submitters)
-        });
+        let delivered = unwind::catch(|| reader.deliver(wanted, accept, wake_submitters));
         if let Err(payload) = delivered {
             // Everything earlier has been delivered, so no other cause can come before this one.
             flow.stop_for_panic(0, payload);
         }
-        if found == stride && flow.is_deliverable() {
+        if (found == stride || reader.has_ready()) && flow.is_deliverable() {
             Delivered::Stride
         } else {
             Delivered::All

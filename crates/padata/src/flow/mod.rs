@@ -16,13 +16,14 @@
 //! | moves the head, then looks for sleepers and held-back items | arms the signal or marks items held back, then looks at the head |
 //! | takes a shortcut, then checks that it is watched | stops watching, then looks for shortcuts |
 //!
-//! The shortcuts are a batch, a seat, a lease, a late wake-up, and publishing without a fence. Each
-//! can leave work waiting, for at most two ticks of the monitor.
+//! The shortcuts are a batch, a stride, a seat, a lease, a late wake-up, and publishing without a
+//! fence. Each can leave work waiting, for at most two ticks of the monitor.
 
 mod attention;
 mod budget;
 mod deliver;
 mod ending;
+mod help;
 mod seats;
 mod wait;
 mod watch;
@@ -97,6 +98,8 @@ pub(crate) struct Flow {
     reorder: CachePadded<ReorderLock>,
     /// A serial thread has been asked to deliver.
     handed_off: AtomicBool,
+    /// The sink has had a tick for this stride, and should end it.
+    stride_overdue: AtomicBool,
     /// Some runner found items that the window holds back.
     held_back: AtomicBool,
     /// Some handle has been used from a task, so any caller may be one of a runtime's threads.
@@ -145,6 +148,7 @@ impl Flow {
             lateness: CachePadded::default(),
             reorder: CachePadded::default(),
             handed_off: AtomicBool::new(false),
+            stride_overdue: AtomicBool::new(false),
             held_back: AtomicBool::new(false),
             asynchronous: false.into(),
             watch: watch::Watch::default(),
@@ -161,6 +165,8 @@ impl Flow {
     pub(crate) fn mark_asynchronous(&self) {
         if !self.is_asynchronous() {
             self.asynchronous.store(true, Relaxed);
+            // Ends direct calls.
+            self.attention.raise(Attention::TICK);
         }
     }
 

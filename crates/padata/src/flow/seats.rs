@@ -44,6 +44,10 @@ impl Seats {
         self.running[role as usize].store(running, Relaxed);
     }
 
+    pub(super) fn is_running(&self, role: Role) -> bool {
+        self.running[role as usize].load(Relaxed)
+    }
+
     /// Whether any seat still has to lapse.
     pub(super) fn any_taken(&self) -> bool {
         self.bits.load(Relaxed) & TAKEN != 0

@@ -1,13 +1,10 @@
 //! How callers wait: they help where they may, spin briefly, and then sleep.
 
-use super::work::Runner;
 use super::{Attention, Flow, Role};
-use crate::pool::{Rights, Side};
 use crate::raw::signal::{Armed, Signal, TOP};
-use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
-use crate::sys::sync::{Relaxed, store_load_fence};
+use crate::sys::clock;
+use crate::sys::sync::store_load_fence;
 use crate::sys::thread::Parker;
-use std::ops::Range;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
@@ -15,12 +12,6 @@ use std::time::Instant;
 /// A consumer that would run items waits at this level, and one that would not at the next.
 pub(super) const NEW_ITEM: u64 = 0;
 pub(super) const NEW_RESULT: u64 = 1;
-
-/// Above this cost a wake-up is too small a part of an item to be worth a caller's absence.
-const HELP_BELOW: u64 = 250 * MICROSECOND;
-/// Until this many items or this much work has passed, their cost is too uncertain to bet on.
-const WARM_UP_ITEMS: u64 = 256;
-const WARM_UP_TIME: u64 = 2 * MILLISECOND;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Patience {
@@ -105,125 +96,27 @@ impl Flow {
             if deadline.is_some_and(|at| Instant::now() >= at) {
                 return false;
             }
-            let rights = matches!(patience, Patience::Help)
-                .then(|| self.helper_rights())
-                .flatten();
-            if rights.is_some_and(|rights| self.help(until.role(), rights)) {
+            let helper = matches!(patience, Patience::Help).then(|| self.helper(until.role()));
+            // Once it has slept, a caller that still gets no lane is behind blocked stages.
+            if helper.is_some_and(|helper| self.help_as(helper, !slept)) {
                 continue;
             }
             // A producer may have left an item to this thread, which will not be running it.
             self.call_worker();
-            let is_worth_a_look = || {
-                self.has_come(until)
-                    || rights.is_some_and(|rights| self.has_chore(until.role(), rights))
-            };
-
-            if clock::spin_until(is_worth_a_look)
-                || (until.role() == Role::Consumer && self.nap_if_crowding())
-            {
+            let is_worth_a_look =
+                || self.has_come(until) || helper.is_some_and(|helper| self.has_chore(helper));
+            let is_consumer = until.role() == Role::Consumer;
+            if clock::spin_until(is_worth_a_look) || (is_consumer && self.nap_if_crowding()) {
                 continue;
             }
             let parker = Parker::new();
-            let helps = rights.is_some_and(|rights| rights.parallel);
-            let armed = self.arm(until, slept, helps, parker.waker());
+            let runs_items = helper.is_some_and(|helper| helper.might_run_items());
+            let armed = self.arm(until, slept, runs_items, parker.waker());
             if !is_worth_a_look() {
                 parker.park(deadline);
-
                 slept = true;
             }
             self.signal(until).disarm(armed);
-        }
-        true
-    }
-
-    /// The instance's own threads always help, or they could all wait for each other.
-    pub(crate) fn helper_rights(&self) -> Option<Rights> {
-        let placement = &self.pool.placement;
-        (self.callers_help() || placement.is_own_thread()).then(|| placement.rights_with_visit())
-    }
-
-    fn is_warm(&self) -> bool {
-        let head = self.cursors.head();
-        head >= WARM_UP_ITEMS || (head > 0 && !self.pace.costs_under(WARM_UP_TIME / head))
-    }
-
-    /// Whether a caller may run items beyond the oldest, which could hold up its real job.
-    fn may_run_ahead(&self, role: Role) -> bool {
-        self.pace.costs_under(HELP_BELOW) && (role == Role::Producer || self.is_warm())
-    }
-
-    fn items_for(&self, role: Role) -> Option<Range<u64>> {
-        let items = self.claimable()?;
-        if self.may_run_ahead(role) {
-            return Some(items);
-        }
-        (items.start == self.cursors.head()).then_some(items.start..items.start + 1)
-    }
-
-    fn awaits_serial_thread(&self) -> bool {
-        self.handed_off.load(Relaxed) && self.needs_drainer()
-    }
-
-    fn has_chore(&self, role: Role, rights: Rights) -> bool {
-        (rights.serial && self.awaits_serial_thread())
-            || (rights.parallel && self.items_for(role).is_some() && self.cursors.has_free_lane())
-    }
-
-    /// Runs one batch, or delivers, on the calling thread. Returns false if there was nothing to do.
-    pub(crate) fn help(self: &Arc<Self>, role: Role, rights: Rights) -> bool {
-        let delivers = rights.serial && self.awaits_serial_thread();
-        let items = (rights.parallel && !delivers)
-            .then(|| self.items_for(role))
-            .flatten();
-        let Some(engine) = (delivers || items.is_some())
-            .then(|| self.engine())
-            .flatten()
-        else {
-            return false;
-        };
-        // Other submitters could keep a caller delivering for ever.
-        let last = items
-            .as_ref()
-            .map_or_else(|| self.cursors.tail(), |items| items.end);
-        let may_stay = || self.cursors.head() <= last;
-        let Some(items) = items else {
-            let _in_serial_set = self.pool.placement.visit(Side::Serial);
-            self.drain(&*engine, rights.generation, &may_stay);
-            return true;
-        };
-
-        let oldest_only = !self.may_run_ahead(role);
-        let seated = !oldest_only && self.is_warm();
-        if seated {
-            // Before looking for a lane, so that a worker gives one up.
-            self.take_seat(role);
-        }
-        let Some(mut lane) = self.take_lane() else {
-            return false;
-        };
-        if seated {
-            self.seats.set_running(role, true);
-        }
-        let in_parallel_set = self.pool.placement.visit(Side::Parallel);
-        let first = self.run_batch(
-            &*engine,
-            &mut lane,
-            items,
-            rights.generation,
-            Runner::Caller { oldest_only },
-        );
-        drop((lane, in_parallel_set));
-        if seated {
-            self.take_seat(role);
-            self.seats.set_running(role, false);
-        }
-        self.pass_on();
-        if let Some(first) = first {
-            let here = Rights {
-                generation: rights.generation,
-                ..self.pool.placement.rights()
-            };
-            self.finished(first, Some((&*engine, here)), &may_stay);
         }
         true
     }

@@ -58,6 +58,19 @@ impl Flow {
         }
     }
 
+    /// Starts a stride of sink calls, which the next tick cuts short.
+    pub(crate) fn begin_stride(self: &Arc<Self>) {
+        if self.is_stride_overdue() {
+            self.stride_overdue.store(false, Relaxed);
+        }
+        self.ensure_watched();
+    }
+
+    #[inline]
+    pub(crate) fn is_stride_overdue(&self) -> bool {
+        self.stride_overdue.load(Relaxed)
+    }
+
     /// Unless `needs_next`, there may never be another tick.
     pub(crate) fn acknowledge_tick(self: &Arc<Self>, needs_next: bool) {
         self.attention.clear(Attention::TICK);
@@ -78,8 +91,10 @@ impl Flow {
         }
     }
 
-    /// Returns whether any batch was recalled, and whether any still has unstarted items.
+    /// Also ends the sink's stride. Returns whether any batch was recalled,
+    /// and whether any still has unstarted items.
     fn recall_overdue(&self, now: u64) -> (bool, bool) {
+        self.stride_overdue.store(true, Relaxed);
         let recalled = self.cursors.recall(now.saturating_sub(OVERDUE));
         if recalled.batches > 0 {
             self.gauges

@@ -1,7 +1,7 @@
 //! Finding threads for unclaimed items, and running them in batches.
 
 use super::wait::NEW_ITEM;
-use super::{Attention, Engine, Flow};
+use super::{Attention, Engine, Flow, Role};
 use crate::pool::{Duty, Job, Rights};
 use crate::raw::lanes::Lane;
 use crate::raw::signal::TOP;
@@ -38,9 +38,23 @@ impl Flow {
         let reach = match (&self.budget, self.shape.fixed_window) {
             (Some(budget), _) if budget.is_spent() => 1,
             (_, Some(_)) => return self.stop_position(),
-            (_, None) => self.pace.reach(self.threads() as u64),
+            (_, None) => self.pace.reach(
+                self.threads() as u64,
+                self.pool.cpus() as u64,
+                self.waits_for_sink(),
+            ),
         };
         (self.cursors.head() + reach).min(self.stop_position())
+    }
+
+    /// Whether the head is held up by the sink or the consumer's own work, not by an item.
+    fn waits_for_sink(&self) -> bool {
+        let busy = if self.shape.has_sink {
+            !self.reorder.is_free()
+        } else {
+            !self.seats.is_running(Role::Consumer)
+        };
+        busy && self.cursors.is_finished(self.cursors.head())
     }
 
     /// From the oldest unclaimed item to the last that may start, unless that is nothing.
@@ -89,6 +103,10 @@ impl Flow {
             if !self.pool.workers.push(self.clone()) {
                 // There are no threads, so the callers run everything.
                 let _ = self.staffing.leave(true);
+            } else if self.pool.workers.is_starved() {
+                // Pairs with the fence in `Signal::arm`.
+                store_load_fence();
+                self.wake_callers();
             }
         }
     }
@@ -128,12 +146,16 @@ impl Flow {
         }
     }
 
-    /// Offers what is left to everyone else. Sleeping callers are told too, because the workers
-    /// may all be stuck in stages that wait for those callers.
+    /// Offers what is left to everyone else.
     pub(super) fn pass_on(self: &Arc<Self>) {
         // Pairs with the fences in `announce` and `Signal::arm`.
         store_load_fence();
         self.call_worker();
+        self.wake_callers();
+    }
+
+    /// The workers may all be stuck in stages that wait for these callers.
+    fn wake_callers(&self) {
         let callers_sleep = self.room.is_armed_for(TOP) || self.consumer.is_armed_for(NEW_ITEM);
         if callers_sleep && self.has_work_for_a_thread() {
             self.room.reach(TOP);

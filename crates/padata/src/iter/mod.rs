@@ -195,11 +195,7 @@ where
 
     /// Following another thread result by result would slow it down, and leave this one idle.
     fn let_results_gather(&self) {
-        let flow = &self.results.flow;
-        if !flow
-            .helper_rights()
-            .is_some_and(|rights| flow.help(Role::Consumer, rights))
-        {
+        if !self.results.flow.help(Role::Consumer) {
             clock::pause(TRICKLE / 2);
         }
     }
@@ -222,7 +218,11 @@ where
     #[inline]
     fn call_directly(&mut self) -> Option<U> {
         let item = self.local.as_mut()?.guarded(Feed::next)?;
-        self.direct.call(&self.results.flow, item).ok()?
+        let flow = &self.results.flow;
+        if flow.attention.has_any(Attention::STOPPED) {
+            return None;
+        }
+        self.direct.call(flow, item).ok()?
     }
 
     /// Sees to it that more items will come, when no result is ready.

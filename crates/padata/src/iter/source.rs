@@ -80,6 +80,7 @@ impl<I: Iterator> Feed<I> {
 impl<I: Iterator<Item: Send> + Send> Job for Feeder<I> {
     fn run(self: Arc<Self>, _: Duty, _: u64) {
         let flow = &self.flow;
+        flow.become_feeder();
         let mut handed_back = false;
         flow.feed(|| {
             let Some(station) = self.station.upgrade() else {
@@ -96,10 +97,7 @@ impl<I: Iterator<Item: Send> + Send> Job for Feeder<I> {
             flow.set_source_unattended(true);
             flow.alert_consumer();
         }
-        while flow
-            .helper_rights()
-            .is_some_and(|rights| flow.help(Role::Producer, rights))
-        {}
+        while flow.help(Role::Producer) {}
         flow.leave_seat(Role::Producer);
     }
 }

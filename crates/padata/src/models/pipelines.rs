@@ -183,6 +183,20 @@ fn cancel_against_a_running_item() {
     });
 }
 
+#[test]
+fn a_flush_succeeds_only_if_its_item_was_delivered() {
+    check(Some(2), || {
+        let (items, mut stream) = (Items::default(), collecting(&instance(1), 1));
+        let control = stream.control();
+        stream.submit(items.make(0)).unwrap();
+        let cancelling = thread::spawn(move || control.cancel());
+        let flushed = stream.flush();
+        race_is_over();
+        cancelling.join().unwrap();
+        assert!(flushed.is_err() || stream.finish_with_state().0 == [0]);
+    });
+}
+
 /// The sink drops the only handle, so whichever thread leaves last must drop the sink.
 #[test]
 fn the_last_callback_frees_the_stream() {

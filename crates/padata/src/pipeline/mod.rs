@@ -198,9 +198,13 @@ impl<T, U, P, M> Pipeline<'_, T, U, P, M> {
     /// By default the window holds about a millisecond of items, and at least four a thread. With a
     /// fixed one, `submit` runs no stage unless it is full.
     ///
-    /// The limit is 16,777,216 items, or as many as have 1 GiB of `size_of::<T>() + size_of::<U>()`.
+    /// The limit is 16,777,216 items, or the largest power of two whose slots, of
+    /// `size_of::<T>() + size_of::<U>()` bytes, fit in 1 GiB.
     pub fn window(mut self, items: usize) -> Result<Self, ConfigError> {
-        let limit = (MAX_RING_BYTES / Self::SLOT_BYTES.max(1)).clamp(1, MAX_WINDOW);
+        let limit = 1
+            << (MAX_RING_BYTES / Self::SLOT_BYTES.max(1))
+                .clamp(1, MAX_WINDOW)
+                .ilog2();
         self.settings.window = Some(ConfigError::check("window", items, limit)?);
         Ok(self)
     }
@@ -235,7 +239,8 @@ impl<T, U, P, M> Pipeline<'_, T, U, P, M> {
 
     /// Keeps stages off the threads that submit items, read the source or wait for results.
     ///
-    /// Use it when those must never be held up by an item. It is slower for cheap items.
+    /// Use it when those must never be held up by an item. It is slower for cheap items. When
+    /// such a thread is itself running another pipeline, it still stands in if no worker is free.
     pub fn workers_only(mut self) -> Self {
         self.settings.callers_help = false;
         self

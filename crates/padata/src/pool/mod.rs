@@ -6,7 +6,7 @@ mod placement;
 
 pub(crate) use crew::{Crew, Duty, Job};
 pub(crate) use monitor::{Monitor, TICK, Watched};
-pub(crate) use placement::{Placement, Rights, Side};
+pub(crate) use placement::{Placement, Rights, Side, with_process_affinity};
 
 use crate::error::ConfigError;
 use crate::sys::affinity::Cpus;

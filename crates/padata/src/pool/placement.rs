@@ -21,6 +21,8 @@ thread_cell!(
     EMPLOYER: usize = 0
 );
 
+thread_cell!(IS_CREW: bool = false);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Side {
     Parallel,
@@ -83,6 +85,11 @@ impl Placement {
         self.generation.load(Relaxed)
     }
 
+    #[inline]
+    pub(crate) fn is_unrestricted(&self) -> bool {
+        self.generation() == UNRESTRICTED
+    }
+
     /// Returns how many threads can run at once in the new set.
     pub(super) fn set(&self, side: Side, cpus: Cpus) -> Result<usize, ConfigError> {
         let setting = ["parallel_cpus", "serial_cpus"][side as usize];
@@ -95,6 +102,7 @@ impl Placement {
 
     /// Moves a crew's thread to where it belongs, and returns the generation that it followed.
     pub(super) fn place_thread(&self, duty: Duty, index: usize) -> u64 {
+        IS_CREW.with(|is_crew| is_crew.set(true));
         if duty != Duty::Feed {
             EMPLOYER.with(|employer| employer.set(self.address()));
         }
@@ -142,7 +150,7 @@ impl Placement {
 
     /// What the calling thread may run where it is.
     pub(crate) fn rights(&self) -> Rights {
-        if self.generation() == UNRESTRICTED {
+        if self.is_unrestricted() {
             return Rights {
                 generation: UNRESTRICTED,
                 parallel: true,
@@ -164,23 +172,14 @@ impl Placement {
         }
     }
 
-    /// What the calling thread may run after a [`visit`](Self::visit).
-    ///
-    /// The instance's own threads can go anywhere, or they might all wait inside one pipeline for
-    /// another that needs one of them.
-    pub(crate) fn rights_with_visit(&self) -> Rights {
-        let rights = self.rights();
-        let own = self.is_own_thread();
-        Rights {
-            parallel: rights.parallel || own,
-            serial: rights.serial || own,
-            ..rights
-        }
+    /// Whether this thread belongs to any instance, and so may be moved by [`visit`](Self::visit).
+    pub(crate) fn is_crew_thread() -> bool {
+        IS_CREW.with(|is_crew| is_crew.get())
     }
 
-    /// Moves one of the instance's own threads into a side's set, if it is outside.
+    /// Moves one of the crate's own threads into a side's set, if it is outside.
     pub(crate) fn visit(&self, side: Side) -> Visit {
-        if self.generation() == UNRESTRICTED || !self.is_own_thread() {
+        if self.is_unrestricted() || !Self::is_crew_thread() {
             return Visit(None);
         }
         let set = self.sets.lock()[side as usize].clone();
@@ -212,6 +211,17 @@ fn on_scratch_thread<R: Send>(probe: impl FnOnce() -> io::Result<R> + Send) -> i
         let thread = std::thread::Builder::new().spawn_scoped(scope, probe)?;
         thread.join().expect("a probe runs no user code")
     })
+}
+
+/// Calls `build` with the main thread's affinity, so that one pinned caller does not confine a
+/// pool that the whole process shares.
+pub(crate) fn with_process_affinity<R: Send>(build: impl Fn() -> R + Sync) -> R {
+    let elsewhere = affinity::of_process()
+        .ok()
+        .filter(|cpus| affinity::current().ok().as_ref() != Some(cpus));
+    let built = elsewhere
+        .and_then(|cpus| on_scratch_thread(|| affinity::restrict(&cpus).map(|()| build())).ok());
+    built.unwrap_or_else(build)
 }
 
 fn check_pinning(home: Cpus) -> io::Result<Cpus> {

@@ -7,7 +7,7 @@
 //! light side, so an item costs it no atomic read-modify-write.
 
 use super::cursors::Cursors;
-use crate::sys::barrier::{self, Light};
+use crate::sys::barrier::Light;
 use crate::sys::sync::{Acquire, AtomicBool, AtomicU64, AtomicUsize, Mutex, Relaxed, Release};
 use crate::sys::thread;
 use crossbeam_utils::CachePadded;
@@ -31,6 +31,7 @@ struct Span {
 
 struct Batch {
     began: u64,
+    light: Light,
     /// The runner owns the items below this.
     end: u64,
 }
@@ -118,7 +119,7 @@ impl Cursors {
             }
             span.interrupted.store(true, Relaxed);
             // Pairs with the light barrier in `Starter::start`.
-            if barrier::heavy() {
+            if batch.light.heavy() {
                 let started = span.next.load(Relaxed).min(batch.end);
                 self.claims.give_back(started..batch.end);
                 batch.end = started;
@@ -140,10 +141,11 @@ impl Lane<'_> {
         let items = cursors.claims.take(most, below)?;
         let span = &*cursors.lanes.0[self.index];
         span.next.store(items.start, Relaxed);
-        let exposed = items.end - items.start > 1;
+        let (exposed, light) = (items.end - items.start > 1, Light::current());
         if exposed {
             *span.batch.lock() = Some(Batch {
                 began: now,
+                light,
                 end: items.end,
             });
         }
@@ -152,6 +154,7 @@ impl Lane<'_> {
             span,
             end: items.end,
             exposed,
+            light,
         })
     }
 }
@@ -162,6 +165,7 @@ pub(crate) struct Claim<'a> {
     span: &'a Span,
     end: u64,
     exposed: bool,
+    light: Light,
 }
 
 /// A claim's per-item check, small enough to stay in registers.
@@ -182,7 +186,7 @@ impl Claim<'_> {
     pub(super) fn starter(&mut self) -> Starter<'_> {
         Starter {
             span: self.span,
-            light: Light::current(),
+            light: self.light,
         }
     }
 }

@@ -43,8 +43,9 @@ impl<T, S, E> ScopedStream<'_, T, S, E> {
     /// Waits until every item accepted so far is delivered.
     pub async fn flush_async(&self) -> Result<(), FlushError> {
         self.flow.mark_asynchronous();
-        wait(&self.flow, Until::Delivered(self.flow.cursors.tail())).await;
-        self.flushed()
+        let tail = self.flow.cursors.tail();
+        wait(&self.flow, Until::Delivered(tail)).await;
+        self.flushed(tail)
     }
 
     /// The async form of [`finish`](Self::finish). If the future is dropped, the stream finishes in

@@ -184,11 +184,12 @@ impl<T, S, E> ScopedStream<'_, T, S, E> {
         if !self.flow.wait(Until::Delivered(tail), patience) {
             return Err(FlushError::TimedOut);
         }
-        self.flushed()
+        self.flushed(tail)
     }
 
-    fn flushed(&self) -> Result<(), FlushError> {
-        if self.flow.attention.has_any(Attention::STOPPED) {
+    /// Follows a wait for the items below `tail`, which also ends if the stream does.
+    fn flushed(&self, tail: u64) -> Result<(), FlushError> {
+        if self.flow.cursors.head() < tail || self.flow.attention.has_any(Attention::STOPPED) {
             Err(FlushError::Stopped)
         } else {
             Ok(())

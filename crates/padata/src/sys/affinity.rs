@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-pub(crate) use imp::{current, pin, restrict};
+pub(crate) use imp::{current, of_process, pin, restrict};
 
 pub(crate) type Cpus = BTreeSet<usize>;
 
@@ -12,11 +12,20 @@ pub(crate) const CPU_LIMIT: usize = 1024;
 #[cfg(all(target_os = "linux", not(loom)))]
 mod imp {
     use super::{CPU_LIMIT, Cpus};
-    use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+    use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
     use std::io;
 
     pub(crate) fn current() -> io::Result<Cpus> {
-        let mask = sched_getaffinity(None)?;
+        of_thread(None)
+    }
+
+    /// The main thread's.
+    pub(crate) fn of_process() -> io::Result<Cpus> {
+        of_thread(Pid::from_raw(std::process::id() as i32))
+    }
+
+    fn of_thread(thread: Option<Pid>) -> io::Result<Cpus> {
+        let mask = sched_getaffinity(thread)?;
         let members = (0..CPU_LIMIT).filter(|&cpu| mask.is_set(cpu));
         Ok(members.take(mask.count() as usize).collect())
     }
@@ -42,6 +51,8 @@ mod imp {
         Ok(cores.into_iter().map(|core| core.id).collect())
     }
 
+    pub(crate) use current as of_process;
+
     pub(crate) fn restrict(_: &Cpus) -> io::Result<()> {
         Err(io::Error::new(Unsupported, "CPU sets need Linux"))
     }
@@ -64,6 +75,8 @@ mod imp {
         let mask = MASK.with(|mask| mask.get());
         Ok((0..2).filter(|cpu| mask & (1 << cpu) != 0).collect())
     }
+
+    pub(crate) use current as of_process;
 
     pub(crate) fn restrict(cpus: &Cpus) -> io::Result<()> {
         MASK.with(|mask| mask.set(cpus.iter().map(|cpu| 1 << cpu).sum()));

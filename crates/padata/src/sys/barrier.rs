@@ -23,6 +23,15 @@ impl Light {
         }
     }
 
+    /// The other side of this form of the barrier. Returns false if the kernel refuses it.
+    #[must_use]
+    pub(crate) fn heavy(self) -> bool {
+        if self.fences {
+            store_load_fence();
+        }
+        self.fences || heavy()
+    }
+
     #[inline]
     pub(crate) fn barrier(self) {
         if self.fences {

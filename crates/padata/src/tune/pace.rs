@@ -1,6 +1,6 @@
 //! What the runners have learned about the cost of a pipeline's items.
 
-use super::window::{HORIZON, UNEVEN_ITEMS_PER_THREAD, horizon};
+use super::window::{HORIZON, MIN_ITEMS_PER_THREAD, UNEVEN_ITEMS_PER_THREAD, horizon};
 use crate::sys::clock::MICROSECOND;
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -114,12 +114,15 @@ impl Pace {
         self.shared.jitter.store(self.jitter() / 2, Relaxed);
     }
 
-    /// How far past the head items may run. The window normally binds first; this holds back
-    /// items that were admitted as cheap and turn out slow, and so perhaps large.
-    pub(crate) fn reach(&self, threads: u64) -> u64 {
-        let time = HORIZON + horizon(self.jitter());
-        let by_time = threads * time * PICOS / self.shared.cost.load(Relaxed);
-        by_time.max(threads * UNEVEN_ITEMS_PER_THREAD)
+    /// How far past the head items may run. The window normally binds first; this holds back items
+    /// that were admitted as cheap and turn out slow, or whose results would only queue for the sink.
+    pub(crate) fn reach(&self, threads: u64, cpus: u64, waits_for_sink: bool) -> u64 {
+        let (time, per_thread) = match waits_for_sink {
+            true => (HORIZON / 2, MIN_ITEMS_PER_THREAD),
+            false => (HORIZON + horizon(self.jitter()), UNEVEN_ITEMS_PER_THREAD),
+        };
+        let by_time = threads.min(cpus) * time * PICOS / self.shared.cost.load(Relaxed);
+        by_time.max(threads * per_thread)
     }
 
     /// Batches run, and items that callers ran in them.

@@ -7,7 +7,7 @@ use crate::sys::clock::MILLISECOND;
 
 pub(super) const HORIZON: u64 = MILLISECOND;
 const MAX_HORIZON: u64 = 8 * MILLISECOND;
-const MIN_ITEMS_PER_THREAD: u64 = 4;
+pub(super) const MIN_ITEMS_PER_THREAD: u64 = 4;
 /// As far as the window stretches for items too slow for [`MAX_HORIZON`] to cover.
 pub(super) const UNEVEN_ITEMS_PER_THREAD: u64 = 32;
 /// Lets a short burst in before anything has been measured.
