@@ -111,7 +111,8 @@ impl Flow {
         // While the flag stays up, finishing an item costs its thread no wake-up.
         while !cfg!(loom)
             && may_stay()
-            && (self.needs_drainer() || clock::spin_until(|| self.needs_drainer()))
+            && (self.needs_drainer()
+                || (self.has_spare_cpu(None) && clock::spin_until(|| self.needs_drainer())))
         {
             self.drain(&*engine, generation, &may_stay);
         }

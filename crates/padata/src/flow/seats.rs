@@ -48,6 +48,10 @@ impl Seats {
         self.running[role as usize].load(Relaxed)
     }
 
+    pub(super) fn is_taken(&self, role: Role) -> bool {
+        self.bits.load(Relaxed) & (1 << role as u8) != 0
+    }
+
     /// Whether any seat still has to lapse.
     pub(super) fn any_taken(&self) -> bool {
         self.bits.load(Relaxed) & TAKEN != 0

@@ -106,7 +106,9 @@ impl Flow {
             let is_worth_a_look =
                 || self.has_come(until) || helper.is_some_and(|helper| self.has_chore(helper));
             let is_consumer = until.role() == Role::Consumer;
-            if clock::spin_until(is_worth_a_look) || (is_consumer && self.nap_if_crowding()) {
+            if (self.has_spare_cpu(Some(until.role())) && clock::spin_until(is_worth_a_look))
+                || (is_consumer && self.nap_if_crowding())
+            {
                 continue;
             }
             let parker = Parker::new();

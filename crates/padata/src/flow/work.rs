@@ -86,6 +86,13 @@ impl Flow {
         )
     }
 
+    /// Whether the pipeline's other threads leave a CPU for one that waits. Without one, spinning
+    /// would slow down the very work that it waits for.
+    pub(super) fn has_spare_cpu(&self, role: Option<Role>) -> bool {
+        let own_seat = role.is_some_and(|role| self.seats.is_taken(role));
+        self.staffing.engaged() + self.seats.occupied() < self.pool.cpus() + usize::from(own_seat)
+    }
+
     /// Calls a worker if there is work for one, and none is about to look. Follows a fence.
     pub(crate) fn call_worker(self: &Arc<Self>) {
         self.engage(Need {
