@@ -4,6 +4,7 @@
 //! is probed around every pair of samples, and a pair during which it changed is dropped.
 
 use crate::machine::{self, Regime, seconds};
+use crate::work::Work;
 use std::collections::BTreeMap;
 
 const SAMPLE_SECONDS: f64 = 0.05;
@@ -50,6 +51,15 @@ impl<'a> Contender<'a> {
                 })
             });
             cost(count)
+        })
+    }
+
+    /// Costs seconds an item of `work`.
+    pub fn on(name: impl Into<String>, work: Work, run: impl Fn(Work, u64) + 'a) -> Self {
+        let mut sample = 0;
+        Self::per_item(name, work.period(), move |count| {
+            sample += 1;
+            run(work.for_sample(sample), count);
         })
     }
 

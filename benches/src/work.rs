@@ -79,7 +79,8 @@ impl Work {
             // An odd multiplier and a shift each permute the quantiles.
             let scramble = |n: u64| (n * 0x2f6b % PATTERN) ^ ((n * 0x2f6b % PATTERN) >> 7);
             let quantile = |n| (scramble(scramble(n + 1_234)) as f64 + 0.5) / PATTERN as f64;
-            pattern(|n| (300.0 * quantile(n).powf(-1.0 / 1.1)).min(5e6))
+            // Twice over, so that it can start anywhere.
+            pattern(|n| (300.0 * quantile(n).powf(-1.0 / 1.1)).min(5e6)).repeat(2)
         });
         Self::Skewed(&COSTS)
     }
@@ -89,6 +90,18 @@ impl Work {
         static COSTS: LazyLock<Vec<u32>> =
             LazyLock::new(|| pattern(|n| if n < PATTERN - 512 { 100.0 } else { 1e5 }));
         Self::Skewed(&COSTS)
+    }
+
+    /// The work for sample number `sample`. Heavy-tailed costs start at a different place each
+    /// time, or every sample would end with the same outlier at the same distance.
+    pub fn for_sample(self, sample: usize) -> Self {
+        const GOLDEN_STEP: usize = (PATTERN as f64 * 0.618) as usize;
+        match self {
+            Self::Skewed(rounds) => Self::Skewed(
+                &rounds[sample * GOLDEN_STEP % (rounds.len() + 1 - PATTERN as usize)..],
+            ),
+            same => same,
+        }
     }
 
     /// The item count of a fair sample is a multiple of this.

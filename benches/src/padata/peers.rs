@@ -102,11 +102,10 @@ pub(super) fn pushing<T: Item>(work: Work) -> Vec<Contender<'static>> {
         .into_iter()
         .flat_map(|workers| QUEUE_DEPTHS.map(|depth| (workers, depth)))
     {
-        let period = work.period();
-        peers.push(Contender::per_item("crossbeam", period, move |n| {
+        peers.push(Contender::on("crossbeam", work, move |work, n| {
             crossbeam::<T>((work, n), settings)
         }));
-        peers.push(Contender::per_item("ordered-channel", period, move |n| {
+        peers.push(Contender::on("ordered-channel", work, move |work, n| {
             ordered_channel::<T>((work, n), settings)
         }));
     }
@@ -157,21 +156,20 @@ fn tbb(work: Work, count: u64, tokens: usize) {
 
 /// Peers that read a source item by item.
 pub(super) fn unchunked(work: Work) -> Vec<Contender<'static>> {
-    let period = work.period();
-    let map = move |item: u64| item.map(work);
-    let mut peers = vec![Contender::per_item("par_bridge", period, move |n| {
-        par_bridge(work, n)
-    })];
+    let map = |work| move |item: u64| item.map(work);
+    let mut peers = vec![Contender::on("par_bridge", work, par_bridge)];
     for depth in [16 * cores(), QUEUE_DEPTHS[0], QUEUE_DEPTHS[1]] {
-        peers.push(Contender::per_item("pariter", period, move |n| {
-            Check::of(source(n).parallel_map_custom(|options| options.buffer_size(depth), map))
-                .expect(n);
+        peers.push(Contender::on("pariter", work, move |work, n| {
+            Check::of(
+                source(n).parallel_map_custom(|options| options.buffer_size(depth), map(work)),
+            )
+            .expect(n);
         }));
-        peers.push(Contender::per_item("parseq", period, move |n| {
-            Check::of(source(n).map_parallel_limit(cores(), depth, map)).expect(n);
+        peers.push(Contender::on("parseq", work, move |work, n| {
+            Check::of(source(n).map_parallel_limit(cores(), depth, map(work))).expect(n);
         }));
         #[cfg(have_tbb)]
-        peers.push(Contender::per_item("oneTBB", period, move |n| {
+        peers.push(Contender::on("oneTBB", work, move |work, n| {
             tbb(work, n, depth)
         }));
     }
@@ -222,14 +220,13 @@ fn rayon_over_chunks(work: Work, count: u64, size: usize) {
 }
 
 pub(super) fn chunked(work: Work) -> Vec<Contender<'static>> {
-    let period = work.period();
     let within = CHUNK_SIZES.map(|size| {
-        Contender::per_item(format!("par_iter by {size}"), period, move |n| {
+        Contender::on(format!("par_iter by {size}"), work, move |work, n| {
             rayon_in_chunks(work, n, size)
         })
     });
     let across = [1, 16, 256, 4096].map(|size| {
-        Contender::per_item(format!("par_bridge by {size}"), period, move |n| {
+        Contender::on(format!("par_bridge by {size}"), work, move |work, n| {
             rayon_over_chunks(work, n, size)
         })
     });

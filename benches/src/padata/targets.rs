@@ -74,11 +74,7 @@ impl Table<'_> {
         if !self.wants(&case) {
             return;
         }
-        let duels = duel(
-            &mut Contender::per_item("padata", work.period(), |n| run(work, n)),
-            peers,
-            PAIRS,
-        );
+        let duels = duel(&mut Contender::on("padata", work, run), peers, PAIRS);
         let on_every_core = |count| {
             std::thread::scope(|scope| {
                 (0..cores()).for_each(|_| _ = scope.spawn(|| sequential::<T>(work, count)))
@@ -260,9 +256,7 @@ impl Table<'_> {
 }
 
 fn plain_loop<T: Item>(work: Work) -> Contender<'static> {
-    Contender::per_item("loop", work.period(), move |count| {
-        sequential::<T>(work, count)
-    })
+    Contender::on("loop", work, sequential::<T>)
 }
 
 fn child_command(task: &str) -> Result<Command> {
