@@ -4,7 +4,7 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
-    /// Items accepted.
+    /// Items accepted. One that its caller runs directly counts once it is delivered.
     pub submitted: u64,
     /// Results passed to the sink or the consumer.
     pub delivered: u64,

@@ -135,11 +135,17 @@ fn by_default_slow_stages_get_a_small_window() {
 #[test]
 fn by_default_a_stalled_item_leaves_a_bounded_backlog() {
     let gate = Gate::default();
-    let held = gate.clone();
-    let results = (0..2 * MANY).ordered_map(move |n| (n == MANY).then(|| held.pass()));
+    let (held, stalled) = (gate.clone(), Gate::default());
+    let arrived = stalled.clone();
+    let results = (0..2 * MANY).ordered_map(move |n| {
+        if n == MANY {
+            arrived.open();
+            held.pass();
+        }
+    });
     let control = results.control();
     let consumer = thread::spawn(move || results.count());
-    eventually(|| control.stats().submitted > MANY);
+    stalled.pass();
     thread::sleep(A_MOMENT);
     let most = 4096.max(256 * Instance::global().threads().next_power_of_two() as u64);
     assert!(control.stats().in_flight() <= most);

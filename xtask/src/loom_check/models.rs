@@ -36,7 +36,8 @@ impl Models {
             "cargo test --quiet --no-run --profile loom --package {name} --lib"
         )
         .arg("--message-format=json-render-diagnostics")
-        .env("RUSTFLAGS", "--cfg loom");
+        // A mutant often leaves something unused. CI lints this build with clippy.
+        .env("RUSTFLAGS", "--cfg loom --cap-lints allow");
         let executable = (build.read()?.lines())
             .find_map(|line| serde_json::from_str::<CargoMessage>(line).ok()?.executable)
             .context("cargo built no test executable")?;

@@ -84,14 +84,6 @@ fn scratch_copy(shell: &Shell) -> Result<Shell> {
 
 pub fn run(shell: &Shell, name: &str, mutants: &[Mutant]) -> Result<()> {
     let scratch = scratch_copy(shell)?;
-    // A fault often leaves an import or a variable unused.
-    scratch.write_file(
-        "Cargo.toml",
-        shell.read_file("Cargo.toml")?.replace(
-            "[workspace.lints.rust]",
-            "[workspace.lints.rust]\nunused = { level = \"allow\", priority = -1 }",
-        ),
-    )?;
     let mut survivors = 0;
     for mutant in mutants {
         let (path, fault) = (mutant.path(name), &mutant.fault);
