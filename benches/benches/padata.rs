@@ -3,7 +3,7 @@
 use benches::machine::cores;
 use benches::padata::{ordered_map, ordered_map_on, sequential, submit, try_for_each};
 use benches::work::Work;
-use criterion::{AxisScale, BenchmarkId, Criterion, PlotConfiguration, SamplingMode, Throughput};
+use criterion::{AxisScale, BenchmarkId, Criterion, PlotConfiguration, SamplingMode};
 use padata::Instance;
 use std::time::Duration;
 
@@ -22,10 +22,9 @@ fn thread_counts() -> Vec<usize> {
 
 fn by_threads(criterion: &mut Criterion, label: &str, nanos: u64) {
     let (work, count) = (Work::nanos(nanos), items_for(nanos));
-    let mut group = criterion.benchmark_group(format!("padata by threads, {label} items"));
-    group
-        .throughput(Throughput::Elements(count))
-        .sampling_mode(SamplingMode::Flat);
+    let mut group = criterion.benchmark_group(format!("padata by threads, 10 ms of {label} items"));
+    // With a throughput set, criterion would draw no curve against the thread count.
+    group.sampling_mode(SamplingMode::Flat);
     for threads in thread_counts() {
         let instance = Instance::builder()
             .threads(threads)
