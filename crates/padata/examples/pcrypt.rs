@@ -23,7 +23,7 @@ const CHECK_EVERY: u64 = 1024;
 #[derive(Parser)]
 struct Arguments {
     /// How long to run each measurement.
-    #[arg(long, default_value_t = 200, value_parser = clap::value_parser!(u64).range(1..))]
+    #[arg(long, default_value_t = 500, value_parser = clap::value_parser!(u64).range(1..))]
     milliseconds: u64,
 }
 
