@@ -31,7 +31,7 @@ pub trait IteratorExt: Iterator + Sized {
     /// Like [`map`](Iterator::map), but runs `map` on all cores.
     ///
     /// Results come in input order, each as soon as it and those before it are finished, even
-    /// while the source blocks. To borrow, use [`scope`](crate::scope) or
+    /// while the source blocks. To borrow, use [`scope`](crate::scope()) or
     /// [`try_for_each`](crate::try_for_each). For settings, use [`Pipeline`].
     ///
     /// ```

@@ -1,7 +1,7 @@
 //! A store-load fence whose cost falls on one side.
 //!
 //! [`light`] on one thread and [`heavy`] on another act as a pair of
-//! [`store_load_fence`](super::sync::store_load_fence)s. They start as exactly that. Once
+//! [`store_load_fence`]s. They start as exactly that. Once
 //! [`accelerate`] has taken effect, `light` is free and `heavy` is a `membarrier` call.
 
 use super::sync::store_load_fence;
