@@ -176,7 +176,8 @@ pub(super) fn unchunked(work: Work) -> Vec<Contender<'static>> {
     peers
 }
 
-/// Reads a chunk, maps it in parallel and delivers it, from inside the pool and reusing its buffers.
+/// Reads a chunk, maps it in parallel and delivers it, from inside the pool and reusing its
+/// buffers.
 fn rayon_in_chunks(work: Work, count: u64, size: usize) {
     rayon::scope(|_| {
         let (mut items, mut check) = (source::<u64>(count), Check::default());

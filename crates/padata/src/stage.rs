@@ -16,7 +16,8 @@ impl<T, U, P: Send + Sync + sealed::Run<T, U>> Stage<T, U> for P {}
 #[derive(Debug)]
 pub enum Total {}
 
-/// An `Err` from the stage ends the pipeline. See [`Pipeline::fallible`](crate::Pipeline::fallible).
+/// An `Err` from the stage ends the pipeline. See
+/// [`Pipeline::fallible`](crate::Pipeline::fallible).
 #[derive(Debug)]
 pub enum Fallible {}
 

@@ -20,7 +20,8 @@ pub(crate) enum Cause {
 }
 
 impl Cause {
-    /// Of two causes at one position, a plain loop would have met the lower. In a tie the first stands.
+    /// Of two causes at one position, a plain loop would have met the lower. In a tie the first
+    /// stands.
     fn rank(&self) -> u8 {
         match self {
             Self::Failed => 0,

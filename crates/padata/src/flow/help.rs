@@ -88,7 +88,8 @@ impl Flow {
             || (self.items_for(helper).is_some() && self.cursors.has_free_lane())
     }
 
-    /// Runs one batch, or delivers, on the calling thread. Returns false if there was nothing to do.
+    /// Runs one batch, or delivers, on the calling thread. Returns false if there was nothing to
+    /// do.
     pub(crate) fn help(self: &Arc<Self>, role: Role) -> bool {
         self.help_as(self.helper(role), true)
     }

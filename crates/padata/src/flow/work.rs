@@ -89,6 +89,10 @@ impl Flow {
     /// Whether the pipeline's other threads leave a CPU for one that waits. Without one, spinning
     /// would slow down the very work that it waits for.
     pub(super) fn has_spare_cpu(&self, role: Option<Role>) -> bool {
+        if cfg!(loom) {
+            // Nothing spins there, and these loads would multiply the interleavings.
+            return false;
+        }
         let own_seat = role.is_some_and(|role| self.seats.is_taken(role));
         self.staffing.engaged() + self.seats.occupied() < self.pool.cpus() + usize::from(own_seat)
     }
@@ -142,7 +146,8 @@ impl Flow {
         self.crowding.nap(|| self.cursors.tail())
     }
 
-    /// Provides for the items that a runner has just left unclaimed, having seen `seen` beyond its first.
+    /// Provides for the items that a runner has just left unclaimed, having seen `seen` beyond its
+    /// first.
     fn share(self: &Arc<Self>, seen: u64) {
         let soon_done = self.can_be_watched() && self.pace.costs_under(WAKE_UP / (seen + 1));
         if !soon_done {

@@ -37,7 +37,8 @@ where
     P: Stage<T, U> + 'static,
     M: Policy<U>,
 {
-    /// [`StreamExt::ordered_map`] with this stage and these settings. Requires the `futures` feature.
+    /// [`StreamExt::ordered_map`] with this stage and these settings. Requires the `futures`
+    /// feature.
     pub fn ordered_map_async<S: Stream<Item = T>>(self, source: S) -> AsyncOrderedMap<S, U> {
         let (launched, reader) = self.workers_only().launch_for_consumer();
         let flow = launched.producer.flow().clone();

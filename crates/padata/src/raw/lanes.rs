@@ -1,8 +1,8 @@
 //! Lanes limit how many threads run a pipeline's items at once, and expose each thread's batch so
 //! that its unstarted part can be recalled while the thread is stuck in one item.
 //!
-//! The runner stores `next` and then loads `interrupted`. The recaller stores `interrupted` and then
-//! loads `next`. With a barrier between on both sides, at least one sees the other: either the
+//! The runner stores `next` and then loads `interrupted`. The recaller stores `interrupted` and
+//! then loads `next`. With a barrier between on both sides, at least one sees the other: either the
 //! recaller leaves the item to the runner, or the runner does not start it. The runner has the
 //! light side, so an item costs it no atomic read-modify-write.
 

@@ -26,7 +26,8 @@ use std::time::Duration;
 /// It takes items of type `T`, and finishes with the sink's state `S` or an error `E`.
 pub type Stream<T, S = (), E = Infallible> = ScopedStream<'static, T, S, E>;
 
-/// Takes items, runs the parallel stage on many at once, and gives the results to the sink in order.
+/// Takes items, runs the parallel stage on many at once, and gives the results to the sink in
+/// order.
 ///
 /// The sink runs on whichever thread finishes the oldest item, one call at a time.
 ///

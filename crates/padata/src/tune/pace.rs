@@ -115,7 +115,8 @@ impl Pace {
     }
 
     /// How far past the head items may run. The window normally binds first; this holds back items
-    /// that were admitted as cheap and turn out slow, or whose results would only queue for the sink.
+    /// that were admitted as cheap and turn out slow, or whose results would only queue for the
+    /// sink.
     pub(crate) fn reach(&self, threads: u64, cpus: u64, waits_for_sink: bool) -> u64 {
         let (time, per_thread) = match waits_for_sink {
             true => (HORIZON / 2, MIN_ITEMS_PER_THREAD),
