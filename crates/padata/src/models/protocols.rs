@@ -74,31 +74,27 @@ fn a_slot_is_reused_only_after_delivery() {
     });
 }
 
-/// The second result goes into the slot that the reader, on another thread, has just emptied.
+/// The writer learns from the head alone that another thread has emptied the slot.
 #[test]
-fn a_result_is_taken_before_its_slot_is_refilled() {
+fn an_item_is_taken_before_its_slot_is_refilled() {
     check(None, || {
         let items = Items::default();
         let (mut writer, ring, mut reader) = Ring::new(1, 1, false);
-        let ring = Arc::new(ring);
-        let mut produce = |n| {
-            writer.set_limit(u64::MAX);
-            while !writer.has_room() {
-                thread::yield_now();
-                writer.set_limit(u64::MAX);
-            }
-            writer.push(items.make(n));
-            // On this thread, the runner's fence would stand in for the writer's acquire.
-            spawn_runner(&ring, 1).join().unwrap();
-        };
-        produce(0);
+        writer.set_limit(u64::MAX);
+        writer.push(items.make(0));
         let consumer = thread::spawn(move || {
-            let mut seen = Vec::new();
+            let (ring, mut seen) = (Arc::new(ring), Vec::new());
+            run_batch(&ring, 1);
             take_finished(&mut reader, &mut seen);
-            (reader, seen)
+            (ring, reader, seen)
         });
-        produce(1);
-        let (mut reader, mut seen) = consumer.join().unwrap();
+        while !writer.has_room() {
+            thread::yield_now();
+            writer.set_limit(u64::MAX);
+        }
+        writer.push(items.make(1));
+        let (ring, mut reader, mut seen) = consumer.join().unwrap();
+        run_batch(&ring, 1);
         take_finished(&mut reader, &mut seen);
         assert_eq!(seen, [0, 1]);
     });
