@@ -6,7 +6,8 @@ use crate::pool::{PoolOwner, Side, with_process_affinity};
 use crate::raw::staffing::MAX_THREADS;
 use crate::stats::InstanceStats;
 use crate::stream::Stream;
-use crate::sys::affinity::{CPU_LIMIT, Cpus};
+use cpukit::affinity::{CPU_LIMIT, Cpus};
+use cpukit::fork::PerProcess;
 use std::fmt;
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -45,22 +46,18 @@ impl Instance {
     /// thread's affinity. If it cannot start threads, callers run the items themselves.
     pub fn global() -> Self {
         struct Global {
-            process: u32,
             instance: Instance,
             started: bool,
         }
-        static GLOBAL: Mutex<Option<Global>> = Mutex::new(None);
+        static GLOBAL: PerProcess<Mutex<Option<Global>>> = PerProcess::new();
 
-        let process = std::process::id();
-        let mut global = GLOBAL.lock().unwrap_or_else(PoisonError::into_inner);
-        // Dropping the parent's instance would wait for threads that the child does not have.
-        std::mem::forget(global.take_if(|global| global.process != process));
+        let global = GLOBAL.get_or_init(Mutex::default).lock();
+        let mut global = global.unwrap_or_else(PoisonError::into_inner);
         let global = global.get_or_insert_with(|| {
             let instance = with_process_affinity(|| {
                 Self::builder().unstarted().expect("the defaults are valid")
             });
             Global {
-                process,
                 instance,
                 started: false,
             }

@@ -4,7 +4,7 @@ use crate::engine::Inspector;
 use crate::error::TokenDropped;
 use crate::flow::Flow;
 use crate::raw::outputs::Promise;
-use crate::sys::unwind;
+use cpukit::unwind;
 use std::fmt;
 use std::sync::Arc;
 

@@ -10,6 +10,9 @@ use std::thread;
 use std::time::Instant;
 use xshell::Shell;
 
+/// It is modelled through the crates that use it.
+const SUPPORT_CRATE: &str = "cpukit";
+
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Every crate, if none is given.
@@ -26,6 +29,7 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
     let mut names: Vec<_> = directories
         .iter()
         .filter_map(|path| path.file_name()?.to_str())
+        .filter(|&name| name != SUPPORT_CRATE)
         .collect();
     if let Some(only) = &arguments.only {
         ensure!(

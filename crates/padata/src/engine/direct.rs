@@ -9,9 +9,9 @@ use crate::pool::Placement;
 use crate::raw::extent::Extent;
 use crate::raw::lease::{Call, Lease};
 use crate::stage::Stage;
-use crate::sys::sync::Relaxed;
-use crate::sys::unwind;
 use crate::tune::Mode;
+use cpukit::sync::Relaxed;
+use cpukit::unwind;
 use std::sync::{Arc, Weak};
 
 pub(crate) trait Lend<'scope, T, R>: Send + Sync {

@@ -1,7 +1,7 @@
 //! Where results go, in order.
 
 use crate::stage::Policy;
-use crate::sys::sync::Mutex;
+use cpukit::sync::Mutex;
 use std::marker::PhantomData;
 use std::sync::Arc;
 

@@ -1,6 +1,6 @@
 //! The one word that a producer reads for each item. While it is zero there is nothing else to do.
 
-use crate::sys::sync::{AtomicU8, Relaxed};
+use cpukit::sync::{AtomicU8, Relaxed};
 
 pub(crate) struct Attention(AtomicU8);
 

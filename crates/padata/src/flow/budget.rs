@@ -1,6 +1,6 @@
 //! The weight of results that are finished and not yet delivered.
 
-use crate::sys::sync::{AtomicU64, Relaxed};
+use cpukit::sync::{AtomicU64, Relaxed};
 use crossbeam_utils::CachePadded;
 
 /// Keeps the sum of a whole ring's weights from overflowing.

@@ -4,8 +4,8 @@ use super::wait::NEW_RESULT;
 use super::{Delivered, Engine, Flow};
 use crate::pool::Rights;
 use crate::raw::signal::TOP;
-use crate::sys::clock;
-use crate::sys::sync::{AcqRel, Relaxed, store_load_fence};
+use cpukit::clock;
+use cpukit::sync::{AcqRel, Relaxed, store_load_fence};
 use std::sync::Arc;
 
 impl Flow {

@@ -4,8 +4,8 @@ use super::{Attention, Engine, Flow, Patience, Until};
 use crate::pool::TICK;
 use crate::raw::lease::Revoke;
 use crate::raw::signal::TOP;
-use crate::sys::sync::{Acquire, AtomicBool, AtomicU64, Mutex, Relaxed, Release, store_load_fence};
-use crate::sys::unwind::{self, Payload};
+use cpukit::sync::{Acquire, AtomicBool, AtomicU64, Mutex, Relaxed, Release, store_load_fence};
+use cpukit::unwind::{self, Payload};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 

@@ -3,9 +3,9 @@
 use super::work::Runner;
 use super::{Flow, Role};
 use crate::pool::{Placement, Rights, Side};
-use crate::sys::clock::{MICROSECOND, MILLISECOND};
-use crate::sys::sync::Relaxed;
-use crate::sys::thread::thread_cell;
+use cpukit::clock::{MICROSECOND, MILLISECOND};
+use cpukit::sync::Relaxed;
+use cpukit::thread::thread_cell;
 use std::ops::Range;
 use std::sync::Arc;
 

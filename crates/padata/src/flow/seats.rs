@@ -3,7 +3,7 @@
 //! One more thread than CPUs makes them preempt each other in the middle of batches. A caller can
 //! walk away without notice, so a seat lapses unless it is taken again within each tick.
 
-use crate::sys::sync::{AtomicBool, AtomicU8, Relaxed};
+use cpukit::sync::{AtomicBool, AtomicU8, Relaxed};
 use crossbeam_utils::CachePadded;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

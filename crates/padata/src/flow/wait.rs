@@ -2,9 +2,9 @@
 
 use super::{Attention, Flow, Role};
 use crate::raw::signal::{Armed, Signal, TOP};
-use crate::sys::clock;
-use crate::sys::sync::store_load_fence;
-use crate::sys::thread::Parker;
+use cpukit::clock;
+use cpukit::sync::store_load_fence;
+use cpukit::thread::Parker;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;

@@ -5,7 +5,7 @@ use super::{Attention, Flow, Role};
 use crate::pool::{TICK, Watched};
 use crate::raw::signal::TOP;
 use crate::sys::barrier;
-use crate::sys::sync::{AtomicBool, Mutex, Relaxed, store_load_fence};
+use cpukit::sync::{AtomicBool, Mutex, Relaxed, store_load_fence};
 use std::sync::Arc;
 
 /// Many times what a batch should take, and short enough to be caught by the next tick.

@@ -6,9 +6,9 @@ use crate::pool::{Duty, Job, Rights};
 use crate::raw::lanes::Lane;
 use crate::raw::signal::TOP;
 use crate::raw::staffing::Need;
-use crate::sys::clock::{self, MICROSECOND};
-use crate::sys::sync::{Relaxed, store_load_fence};
-use crate::sys::thread::thread_cell;
+use cpukit::clock::{self, MICROSECOND};
+use cpukit::sync::{Relaxed, store_load_fence};
+use cpukit::thread::thread_cell;
 use std::ops::Range;
 use std::sync::Arc;
 

@@ -1,9 +1,9 @@
 //! The producer's periodic look at the clock, from which every adaptive choice is made.
 
 use crate::flow::{Attention, Flow, Role, Until};
-use crate::sys::clock::{self, MICROSECOND, MILLISECOND};
-use crate::sys::sync::Relaxed;
 use crate::tune::{Mode, Trial, Window};
+use cpukit::clock::{self, MICROSECOND, MILLISECOND};
+use cpukit::sync::Relaxed;
 use std::sync::Arc;
 
 /// Items between reviews, and in the streak that shows that a producer is streaming.

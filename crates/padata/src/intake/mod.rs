@@ -10,7 +10,7 @@ use crate::error::SubmitError;
 use crate::flow::{Attention, Cause, Flow, Patience, Until};
 use crate::raw::inputs::Writer;
 use crate::sys::barrier::{self, Light};
-use crate::sys::sync::{Relaxed, store_load_fence};
+use cpukit::sync::{Relaxed, store_load_fence};
 use std::sync::Arc;
 
 /// Why an item was not admitted.

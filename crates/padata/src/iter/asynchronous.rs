@@ -7,7 +7,7 @@ use crate::intake::{Producer, Refusal};
 use crate::pipeline::Pipeline;
 use crate::stage::{Policy, Stage};
 use crate::stats::Stats;
-use crate::sys::unwind;
+use cpukit::unwind;
 use futures_core::{FusedStream, Stream};
 use std::fmt;
 use std::pin::Pin;

@@ -3,7 +3,7 @@
 use crate::flow::Flow;
 use crate::instance::Instance;
 use crate::raw::outputs::Reader;
-use crate::sys::unwind;
+use cpukit::unwind;
 use std::panic::resume_unwind;
 use std::sync::Arc;
 

@@ -3,8 +3,8 @@
 use crate::flow::{Attention, Flow, Patience, Role};
 use crate::intake::{self, Producer, Refusal};
 use crate::pool::{Duty, Job};
-use crate::sys::sync::{AtomicBool, Mutex, Relaxed};
-use crate::sys::unwind;
+use cpukit::sync::{AtomicBool, Mutex, Relaxed};
+use cpukit::unwind;
 use std::sync::{Arc, Weak};
 
 /// A source, and the right to add its items.

@@ -2,8 +2,8 @@
 
 use super::{Item, Items, check};
 use crate::flow::Role;
-use crate::sys::affinity;
 use crate::{Control, FinishError, Instance, Pipeline, Stream, SubmitError, Token};
+use cpukit::affinity;
 use loom::sync::mpsc;
 use loom::thread;
 

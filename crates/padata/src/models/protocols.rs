@@ -6,8 +6,8 @@ use crate::raw::outputs::Reader;
 use crate::raw::reorder::ReorderLock;
 use crate::raw::ring::Ring;
 use crate::raw::signal::Signal;
-use crate::sys::sync::{AtomicU64, Relaxed, store_load_fence};
-use crate::sys::thread::Parker;
+use cpukit::sync::{AtomicU64, Relaxed, store_load_fence};
+use cpukit::thread::Parker;
 use loom::thread;
 use std::sync::Arc;
 

@@ -8,7 +8,7 @@ use crate::raw::outputs::Reader;
 use crate::scope::scope;
 use crate::stage::{Policy, Raise, Stage};
 use crate::stream::ScopedStream;
-use crate::sys::unwind;
+use cpukit::unwind;
 use std::marker::PhantomData;
 use std::panic::resume_unwind;
 

@@ -1,9 +1,9 @@
 //! A first-in, first-out queue of jobs, and the threads that sleep on it.
 
 use super::placement::Placement;
-use crate::sys::clock;
-use crate::sys::sync::{Mutex, MutexGuard, Relaxed};
-use crate::sys::thread::{self, JoinHandle, Parker};
+use cpukit::clock;
+use cpukit::sync::{Mutex, MutexGuard, Relaxed};
+use cpukit::thread::{self, JoinHandle, Parker};
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;

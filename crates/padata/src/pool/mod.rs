@@ -9,9 +9,9 @@ pub(crate) use monitor::{Monitor, TICK, Watched};
 pub(crate) use placement::{Placement, Rights, Side, with_process_affinity};
 
 use crate::error::ConfigError;
-use crate::sys::affinity::Cpus;
-use crate::sys::sync::{Mutex, Relaxed};
-use crate::sys::unwind;
+use cpukit::affinity::Cpus;
+use cpukit::sync::{Mutex, Relaxed};
+use cpukit::unwind;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;

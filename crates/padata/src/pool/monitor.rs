@@ -5,9 +5,9 @@
 
 use super::placement::Placement;
 use crate::sys::barrier;
-use crate::sys::clock::{self, MILLISECOND};
-use crate::sys::sync::{Mutex, Relaxed};
-use crate::sys::thread::{self, JoinHandle, Parker};
+use cpukit::clock::{self, MILLISECOND};
+use cpukit::sync::{Mutex, Relaxed};
+use cpukit::thread::{self, JoinHandle, Parker};
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;

@@ -8,9 +8,9 @@
 use super::crew::Duty;
 use crate::error::ConfigError;
 use crate::raw::staffing::MAX_THREADS;
-use crate::sys::affinity::{self, CPU_LIMIT, Cpus};
-use crate::sys::sync::{AtomicU64, Mutex, Relaxed};
-use crate::sys::thread::thread_cell;
+use cpukit::affinity::{self, CPU_LIMIT, Cpus};
+use cpukit::sync::{AtomicU64, Mutex, Relaxed};
+use cpukit::thread::thread_cell;
 use std::io;
 
 /// The generation of an instance that has never been pinned or given a set.

@@ -4,7 +4,7 @@
 //! from a list, ahead of anything newer.
 
 use super::cursors::Cursors;
-use crate::sys::sync::{Acquire, AtomicU64, Mutex, Relaxed, Release};
+use cpukit::sync::{Acquire, AtomicU64, Mutex, Relaxed, Release};
 use crossbeam_utils::CachePadded;
 use std::collections::BTreeMap;
 use std::ops::Range;

@@ -14,7 +14,7 @@
 use super::claims::Claims;
 use super::lanes::Lanes;
 use super::slots::Wheel;
-use crate::sys::sync::{Acquire, AtomicU8, AtomicU64, Relaxed, Release};
+use cpukit::sync::{Acquire, AtomicU8, AtomicU64, Relaxed, Release};
 use crossbeam_utils::CachePadded;
 
 pub(crate) struct Cursors {

@@ -3,8 +3,8 @@
 use super::cursors::Cursors;
 use super::slots::{Slot, Wheel};
 use crate::sys::prefetch::{Intent, prefetch};
-use crate::sys::sync::OrderedArc;
-use crate::sys::unwind;
+use cpukit::sync::OrderedArc;
+use cpukit::unwind;
 use std::sync::Arc;
 
 pub(super) struct Inputs<T> {

@@ -8,8 +8,8 @@
 
 use super::cursors::Cursors;
 use crate::sys::barrier::Light;
-use crate::sys::sync::{Acquire, AtomicBool, AtomicU64, AtomicUsize, Mutex, Relaxed, Release};
-use crate::sys::thread;
+use cpukit::sync::{Acquire, AtomicBool, AtomicU64, AtomicUsize, Mutex, Relaxed, Release};
+use cpukit::thread;
 use crossbeam_utils::CachePadded;
 use std::ops::Range;
 

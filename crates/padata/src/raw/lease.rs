@@ -4,7 +4,7 @@
 //! loads the mark. With a barrier between on both sides, at least one of them backs off.
 
 use crate::sys::barrier;
-use crate::sys::sync::{Acquire, AtomicBool, Mutex, Relaxed, Release, UnsafeCell};
+use cpukit::sync::{Acquire, AtomicBool, Mutex, Relaxed, Release, UnsafeCell};
 use std::sync::Arc;
 
 pub(crate) type Call<'a, A, R> = Box<dyn FnMut(A) -> R + Send + 'a>;

@@ -3,8 +3,8 @@
 use super::cursors::{Cursors, Stamp};
 use super::slots::{Slot, Wheel};
 use crate::sys::prefetch::{Intent, prefetch};
-use crate::sys::sync::{AcqRel, AtomicU8, OrderedArc};
-use crate::sys::unwind;
+use cpukit::sync::{AcqRel, AtomicU8, OrderedArc};
+use cpukit::unwind;
 use std::sync::Arc;
 
 /// Aligned so that promises, which clone the `Arc`, do not write to the line that readers use.

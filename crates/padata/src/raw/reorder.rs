@@ -3,8 +3,8 @@
 //! Every step is a read-modify-write of one word. So a request comes either before the release,
 //! which then fails and sends the holder round again, or after it, and then wins the lock.
 
-use crate::sys::sync::{AcqRel, AtomicU8, AtomicUsize, Relaxed};
-use crate::sys::thread;
+use cpukit::sync::{AcqRel, AtomicU8, AtomicUsize, Relaxed};
+use cpukit::thread;
 
 const FREE: u8 = 0;
 const LOCKED: u8 = 1;

@@ -6,7 +6,7 @@ use super::lanes::Claim;
 use super::outputs::{Outputs, Reader, Vacancy};
 use super::slots::Wheel;
 use crate::sys::prefetch::{Intent, prefetch};
-use crate::sys::sync::OrderedArc;
+use cpukit::sync::OrderedArc;
 use std::sync::Arc;
 
 /// The runners' view of a ring.

@@ -3,8 +3,8 @@
 //! A waiter calls [`Signal::arm`], which fences, and then looks again before it sleeps. A notifier
 //! makes its change, fences, and calls [`Signal::reach`]. One of the two sees the other.
 
-use crate::sys::sync::{AtomicU64, Mutex, Relaxed, store_load_fence};
-use crate::sys::unwind;
+use cpukit::sync::{AtomicU64, Mutex, Relaxed, store_load_fence};
+use cpukit::unwind;
 use std::collections::BTreeMap;
 use std::task::Waker;
 

@@ -1,6 +1,6 @@
 //! Storage indexed by sequence number. Which slots are full is the caller's knowledge.
 
-use crate::sys::sync::UnsafeCell;
+use cpukit::sync::UnsafeCell;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 

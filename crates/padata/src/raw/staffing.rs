@@ -4,7 +4,7 @@
 //! is certain to look at the ring before it runs user code. Whoever adds work fences and then reads
 //! this word. A worker that stops searching, or leaves, fences and then looks for work.
 
-use crate::sys::sync::{AtomicU32, Relaxed, store_load_fence};
+use cpukit::sync::{AtomicU32, Relaxed, store_load_fence};
 
 const SEARCHING: u32 = 1;
 const ENGAGED: u32 = 1 << 16;

@@ -14,7 +14,7 @@ use crate::instance::Instance;
 use crate::intake::{self, Attempt, Producer, Refusal};
 use crate::pipeline::Launched;
 use crate::stats::Stats;
-use crate::sys::{clock, unwind};
+use cpukit::{clock, unwind};
 use std::convert::Infallible;
 use std::fmt;
 use std::panic::resume_unwind;

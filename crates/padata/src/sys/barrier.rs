@@ -4,7 +4,7 @@
 //! [`store_load_fence`]s. They start as exactly that. Once
 //! [`accelerate`] has taken effect, `light` is free and `heavy` is a `membarrier` call.
 
-use super::sync::store_load_fence;
+use cpukit::sync::store_load_fence;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
 pub(crate) use imp::{accelerate, heavy};
@@ -48,7 +48,7 @@ pub(crate) fn light() {
 
 #[cfg(all(target_os = "linux", not(loom), not(miri)))]
 mod imp {
-    use crate::sys::sync::{Acquire, AtomicU8, Relaxed, Release, store_load_fence};
+    use cpukit::sync::{Acquire, AtomicU8, Relaxed, Release, store_load_fence};
     use crossbeam_utils::CachePadded;
     use rustix::thread::{MembarrierCommand, membarrier};
     use std::sync::Once;
@@ -89,7 +89,7 @@ mod imp {
     pub(crate) fn accelerate() {
         static STARTED: Once = Once::new();
         // Without that thread the fences stay, which is only slower.
-        STARTED.call_once(|| drop(crate::sys::thread::spawn("padata-setup".into(), register)));
+        STARTED.call_once(|| drop(cpukit::thread::spawn("padata-setup".into(), register)));
     }
 
     fn register() {

@@ -3,7 +3,7 @@
 //! Each wake-up then preempts the producer, and the woken thread spins for an item that cannot come
 //! until it sleeps again: two context switches an item. A timed nap lets the producer get ahead.
 
-use crate::sys::clock::{self, MICROSECOND};
+use cpukit::clock::{self, MICROSECOND};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 

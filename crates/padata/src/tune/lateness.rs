@@ -3,7 +3,7 @@
 //! On a busy machine a worker that was woken, or was spinning, can wait a whole time slice for its
 //! CPU. Another worker may get one at once.
 
-use crate::sys::clock::{self, MICROSECOND};
+use cpukit::clock::{self, MICROSECOND};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Longer than waking an idle core takes.

@@ -1,7 +1,7 @@
 //! What the runners have learned about the cost of a pipeline's items.
 
 use super::window::{HORIZON, MIN_ITEMS_PER_THREAD, UNEVEN_ITEMS_PER_THREAD, horizon};
-use crate::sys::clock::MICROSECOND;
+use cpukit::clock::MICROSECOND;
 use crossbeam_utils::CachePadded;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 

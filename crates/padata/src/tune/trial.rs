@@ -3,7 +3,7 @@
 //! For the cheapest items, and for boxes that one thread allocates and another frees, moving an
 //! item between cores costs more than the work. No estimate predicts that, so it is tried.
 
-use crate::sys::clock::{MICROSECOND, MILLISECOND};
+use cpukit::clock::{MICROSECOND, MILLISECOND};
 
 /// Long enough for several batches.
 const PERIOD: u64 = 300 * MICROSECOND;

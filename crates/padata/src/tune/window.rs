@@ -3,7 +3,7 @@
 //! Nothing can touch much memory in that long, so items need not be weighed to bound it. Where
 //! some items take far longer than the rest, the window stretches to keep the other threads busy.
 
-use crate::sys::clock::MILLISECOND;
+use cpukit::clock::MILLISECOND;
 
 pub(super) const HORIZON: u64 = MILLISECOND;
 const MAX_HORIZON: u64 = 8 * MILLISECOND;

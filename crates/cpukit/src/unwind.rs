@@ -3,16 +3,17 @@
 use std::any::Any;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 
-pub(crate) type Payload = Box<dyn Any + Send>;
+/// What a panic carries.
+pub type Payload = Box<dyn Any + Send>;
 
 /// Unwind safety is the caller's concern, as with a thread: the panic is raised again there.
 #[inline]
-pub(crate) fn catch<R>(call: impl FnOnce() -> R) -> Result<R, Payload> {
+pub fn catch<R>(call: impl FnOnce() -> R) -> Result<R, Payload> {
     catch_unwind(AssertUnwindSafe(call))
 }
 
 /// Drops a value whose destructor may panic, where there is nobody left to tell.
-pub(crate) fn discard<T>(value: T) {
+pub fn discard<T>(value: T) {
     let Err(payload) = catch(|| drop(value)) else {
         return;
     };
@@ -23,7 +24,7 @@ pub(crate) fn discard<T>(value: T) {
 }
 
 /// Raises a panic from a destructor, unless a second one would abort the process.
-pub(crate) fn resume_in_drop(payload: Payload) {
+pub fn resume_in_drop(payload: Payload) {
     if std::thread::panicking() {
         discard(payload);
     } else {

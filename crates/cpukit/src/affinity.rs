@@ -2,25 +2,32 @@
 
 use std::collections::BTreeSet;
 
-pub(crate) use imp::{current, of_process, pin, restrict};
+pub use imp::{current, of_process, pin, restrict, running_on};
 
-pub(crate) type Cpus = BTreeSet<usize>;
+/// CPU numbers.
+pub type Cpus = BTreeSet<usize>;
 
 /// One more than the highest CPU number that a set can hold.
-pub(crate) const CPU_LIMIT: usize = 1024;
+pub const CPU_LIMIT: usize = 1024;
 
 #[cfg(all(target_os = "linux", not(loom)))]
 mod imp {
     use super::{CPU_LIMIT, Cpus};
-    use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_setaffinity};
+    use rustix::thread::{CpuSet, Pid, sched_getaffinity, sched_getcpu, sched_setaffinity};
     use std::io;
 
-    pub(crate) fn current() -> io::Result<Cpus> {
+    /// The calling thread's.
+    pub fn current() -> io::Result<Cpus> {
         of_thread(None)
     }
 
+    /// Where the calling thread is at this instant, if the system can say.
+    pub fn running_on() -> Option<usize> {
+        Some(sched_getcpu())
+    }
+
     /// The main thread's.
-    pub(crate) fn of_process() -> io::Result<Cpus> {
+    pub fn of_process() -> io::Result<Cpus> {
         of_thread(Pid::from_raw(std::process::id() as i32))
     }
 
@@ -30,34 +37,41 @@ mod imp {
         Ok(members.take(mask.count() as usize).collect())
     }
 
-    pub(crate) fn restrict(cpus: &Cpus) -> io::Result<()> {
+    /// Confines the calling thread.
+    pub fn restrict(cpus: &Cpus) -> io::Result<()> {
         let mut mask = CpuSet::new();
-        cpus.iter().for_each(|&cpu| mask.set(cpu));
+        cpus.range(..CPU_LIMIT).for_each(|&cpu| mask.set(cpu));
         Ok(sched_setaffinity(None, &mask)?)
     }
 
-    pub(crate) fn pin(cpu: usize) -> io::Result<()> {
+    /// Confines the calling thread to one CPU. Unlike a set, this works on other systems too.
+    pub fn pin(cpu: usize) -> io::Result<()> {
         restrict(&Cpus::from([cpu]))
     }
 }
 
 #[cfg(all(not(target_os = "linux"), not(loom)))]
+#[expect(missing_docs, reason = "as on Linux")]
 mod imp {
     use super::Cpus;
     use std::io::{self, ErrorKind::Unsupported};
 
-    pub(crate) fn current() -> io::Result<Cpus> {
+    pub fn current() -> io::Result<Cpus> {
         let cores = core_affinity::get_core_ids().ok_or(Unsupported)?;
         Ok(cores.into_iter().map(|core| core.id).collect())
     }
 
-    pub(crate) use current as of_process;
+    pub use current as of_process;
 
-    pub(crate) fn restrict(_: &Cpus) -> io::Result<()> {
+    pub fn running_on() -> Option<usize> {
+        None
+    }
+
+    pub fn restrict(_: &Cpus) -> io::Result<()> {
         Err(io::Error::new(Unsupported, "CPU sets need Linux"))
     }
 
-    pub(crate) fn pin(id: usize) -> io::Result<()> {
+    pub fn pin(id: usize) -> io::Result<()> {
         let pinned = core_affinity::set_for_current(core_affinity::CoreId { id });
         pinned.then_some(()).ok_or(Unsupported.into())
     }
@@ -65,25 +79,30 @@ mod imp {
 
 /// A machine with two CPUs, where each model thread has its own mask.
 #[cfg(loom)]
+#[expect(missing_docs, reason = "as on Linux")]
 mod imp {
     use super::Cpus;
     use std::io;
 
-    crate::sys::thread::thread_cell!(MASK: u8 = 0b11);
+    crate::thread::thread_cell!(MASK: u8 = 0b11);
 
-    pub(crate) fn current() -> io::Result<Cpus> {
+    pub fn current() -> io::Result<Cpus> {
         let mask = MASK.with(|mask| mask.get());
         Ok((0..2).filter(|cpu| mask & (1 << cpu) != 0).collect())
     }
 
-    pub(crate) use current as of_process;
+    pub use current as of_process;
 
-    pub(crate) fn restrict(cpus: &Cpus) -> io::Result<()> {
+    pub fn running_on() -> Option<usize> {
+        None
+    }
+
+    pub fn restrict(cpus: &Cpus) -> io::Result<()> {
         MASK.with(|mask| mask.set(cpus.iter().map(|cpu| 1 << cpu).sum()));
         Ok(())
     }
 
-    pub(crate) fn pin(cpu: usize) -> io::Result<()> {
+    pub fn pin(cpu: usize) -> io::Result<()> {
         restrict(&Cpus::from([cpu]))
     }
 }

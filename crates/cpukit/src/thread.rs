@@ -9,23 +9,25 @@ use std::task::{Wake, Waker};
 use std::thread as backend;
 use std::time::Instant;
 
-pub(crate) use backend::JoinHandle;
+pub use backend::JoinHandle;
+#[cfg(loom)]
+#[doc(hidden)]
+pub use loom::thread_local as loom_local;
 
 /// Declares a thread-local `Copy` value with no destructor, usable until the thread is gone.
+#[macro_export]
 macro_rules! thread_cell {
     ($(#[$doc:meta])* $name:ident: $type:ty = $initial:expr) => {
         #[cfg(not(loom))]
         std::thread_local!($(#[$doc])* static $name: std::cell::Cell<$type> = const { std::cell::Cell::new($initial) });
         #[cfg(loom)]
-        loom::thread_local!($(#[$doc])* static $name: std::cell::Cell<$type> = std::cell::Cell::new($initial));
+        $crate::thread::loom_local!($(#[$doc])* static $name: std::cell::Cell<$type> = std::cell::Cell::new($initial));
     };
 }
-pub(crate) use thread_cell;
+pub use thread_cell;
 
-pub(crate) fn spawn(
-    name: String,
-    body: impl FnOnce() + Send + 'static,
-) -> io::Result<JoinHandle<()>> {
+/// Starts a named thread.
+pub fn spawn(name: String, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let builder = backend::Builder::new().name(name);
     // loom's default stack is too small to unwind on.
     #[cfg(loom)]
@@ -34,21 +36,27 @@ pub(crate) fn spawn(
 }
 
 /// Not zero, and different on every live thread.
-pub(crate) fn id() -> usize {
+#[inline]
+pub fn id() -> usize {
     thread_cell!(ANCHOR: u8 = 0);
     ANCHOR.with(|anchor| anchor.as_ptr().addr())
 }
 
 /// Lets the thread that made it sleep until its [`Waker`] is used.
-pub(crate) struct Parker(Arc<Unparker>);
+#[derive(Debug)]
+pub struct Parker(Arc<Unparker>);
 
 #[cfg(not(loom))]
+#[derive(Debug)]
 struct Unparker(backend::Thread);
 #[cfg(loom)]
-struct Unparker(super::sync::Mutex<bool>, loom::sync::Condvar);
+#[derive(Debug)]
+struct Unparker(crate::sync::Mutex<bool>, crate::sync::Condvar);
 
 impl Parker {
-    pub(crate) fn new() -> Self {
+    /// For the calling thread.
+    #[expect(clippy::new_without_default, reason = "it is tied to a thread")]
+    pub fn new() -> Self {
         #[cfg(not(loom))]
         let unparker = Unparker(backend::current());
         #[cfg(loom)]
@@ -56,13 +64,14 @@ impl Parker {
         Self(Arc::new(unparker))
     }
 
-    pub(crate) fn waker(&self) -> Waker {
+    /// Ends this or the next [`park`](Self::park).
+    pub fn waker(&self) -> Waker {
         Waker::from(self.0.clone())
     }
 
     /// May return early.
     #[cfg(not(loom))]
-    pub(crate) fn park(&self, deadline: Option<Instant>) {
+    pub fn park(&self, deadline: Option<Instant>) {
         match deadline {
             Some(at) => backend::park_timeout(at.saturating_duration_since(Instant::now())),
             None => backend::park(),
@@ -71,10 +80,10 @@ impl Parker {
 
     /// Never times out, so a lost wake-up shows as a deadlock.
     #[cfg(loom)]
-    pub(crate) fn park(&self, _deadline: Option<Instant>) {
+    pub fn park(&self, _deadline: Option<Instant>) {
         let mut woken = self.0.0.lock();
         while !*woken {
-            woken = self.0.1.wait(woken).expect("loom does not poison");
+            woken = self.0.1.wait(woken);
         }
         *woken = false;
     }
@@ -87,7 +96,7 @@ impl Wake for Unparker {
         #[cfg(loom)]
         {
             *self.0.lock() = true;
-            self.1.notify_one();
+            self.1.notify_all();
         }
     }
 }

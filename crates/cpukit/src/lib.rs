@@ -1,0 +1,15 @@
+//! What two or more of the workspace's crates need from the platform, and the stand-ins that loom
+//! runs on. It is not meant to be used directly.
+
+#![deny(unsafe_code)]
+
+pub mod affinity;
+pub mod clock;
+pub mod fork;
+#[cfg(loom)]
+pub mod model;
+#[cfg(feature = "numa")]
+pub mod numa;
+pub mod sync;
+pub mod thread;
+pub mod unwind;
