@@ -1,7 +1,9 @@
 //! The workloads behind `cargo bench` and `cargo xtask compare`, and how they are measured.
 
 pub mod machine;
+pub mod mtjob;
 pub mod padata;
 pub mod row;
 pub mod sampling;
+pub mod table;
 pub mod work;

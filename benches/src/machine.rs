@@ -88,10 +88,12 @@ pub fn with_burners<R>(measure: impl FnOnce() -> R) -> R {
     })
 }
 
-/// The most memory that this process has had resident. Linux only.
-pub fn peak_resident_mib() -> anyhow::Result<f64> {
+/// A size from `/proc/self/status`. Linux only.
+pub fn status_mib(field: &str) -> anyhow::Result<f64> {
     let status = std::fs::read_to_string("/proc/self/status")?;
-    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"));
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
     let kib: f64 = line
         .unwrap_or_default()
         .trim_end_matches("kB")

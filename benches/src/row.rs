@@ -14,6 +14,8 @@ pub enum Unit {
     MegabytesPerSecond,
     /// From seconds.
     Microseconds,
+    /// From seconds.
+    Milliseconds,
     /// As measured.
     Mebibytes,
     /// As measured.
@@ -25,6 +27,7 @@ impl Unit {
         match self {
             Self::MillionItemsPerSecond | Self::MegabytesPerSecond => 1e-6 / cost,
             Self::Microseconds => cost * 1e6,
+            Self::Milliseconds => cost * 1e3,
             Self::Mebibytes | Self::PercentOfCore => cost,
         }
     }
@@ -34,6 +37,7 @@ impl Unit {
             Self::MillionItemsPerSecond => " M/s",
             Self::MegabytesPerSecond => " MB/s",
             Self::Microseconds => " µs",
+            Self::Milliseconds => " ms",
             Self::Mebibytes => " MiB",
             Self::PercentOfCore => "%",
         };
@@ -48,6 +52,9 @@ impl Unit {
 pub enum Target {
     /// At least this many times better than the best peer.
     Ratio(f64),
+    /// One of two such ratios. A row holds the one for its regime.
+    #[expect(missing_docs, reason = "as in `Regime`")]
+    RatioByRegime { near: f64, far: f64 },
     /// Under this value, in the row's unit.
     Under(f64),
     /// The row is for information.
@@ -108,6 +115,11 @@ impl Row {
 
     /// A row for one regime of a duel.
     pub fn versus(case: &str, unit: Unit, duel: &Duel, target: Target) -> Self {
+        let target = match (target, duel.regime) {
+            (Target::RatioByRegime { near: least, .. }, Regime::Near)
+            | (Target::RatioByRegime { far: least, .. }, Regime::Far) => Target::Ratio(least),
+            _ => target,
+        };
         let (ours, peers): (Vec<f64>, Vec<f64>) = duel.pairs.iter().copied().unzip();
         let row = Self::alone(case, unit, quantile(ours, 0.5), target);
         let peer = Peer {
@@ -131,12 +143,9 @@ impl Row {
     }
 
     /// Adds the costs of the plain loop, and of that loop on every core.
-    pub fn beside(self, sequential: f64, limit: f64) -> Self {
-        Self {
-            sequential: Some(self.unit.value_of(sequential)),
-            limit: Some(self.unit.value_of(limit)),
-            ..self
-        }
+    pub fn set_beside(&mut self, sequential: f64, limit: f64) {
+        self.sequential = Some(self.unit.value_of(sequential));
+        self.limit = Some(self.unit.value_of(limit));
     }
 
     fn cells(&self) -> [String; 10] {
@@ -165,7 +174,7 @@ impl Row {
             match self.target {
                 Target::Ratio(least) => format!("{least}x"),
                 Target::Under(limit) => format!("under {}", self.unit.show(limit)),
-                Target::None => String::new(),
+                Target::RatioByRegime { .. } | Target::None => String::new(),
             },
             self.met
                 .map(|met| if met { "met" } else { "**missed**" })

@@ -26,7 +26,7 @@ pub enum Work {
 /// A dependent chain that cannot be vectorised or shortened. Never inlined, so that every
 /// contender runs the same instructions.
 #[inline(never)]
-fn churn(n: u64, rounds: u32) -> u64 {
+pub(crate) fn churn(n: u64, rounds: u32) -> u64 {
     let mut state = n | 1;
     for _ in 0..rounds {
         state ^= state << 13;
@@ -37,7 +37,7 @@ fn churn(n: u64, rounds: u32) -> u64 {
 }
 
 /// Measured in a plain loop, where short items overlap a little.
-fn rounds_for(nanos: f64) -> u32 {
+pub(crate) fn rounds_for(nanos: f64) -> u32 {
     if nanos > LINEAR_FROM {
         return (nanos * rounds_a_nano()) as u32;
     }

@@ -9,6 +9,7 @@ use std::collections::BTreeMap;
 #[serde(rename_all = "kebab-case")]
 enum Crate {
     Padata,
+    Mtjob,
 }
 
 /// Measures each crate beside its peers, and prints a row for each target.
@@ -38,6 +39,9 @@ fn main() -> Result<()> {
     if let (Some(Crate::Padata), false) = (only, child.is_empty()) {
         return benches::padata::child(&child);
     }
+    if !cfg!(have_tbb) {
+        eprintln!("oneTBB: not installed");
+    }
     let mut tables: BTreeMap<Crate, Vec<Row>> = BTreeMap::new();
     for &name in Crate::value_variants()
         .iter()
@@ -45,6 +49,7 @@ fn main() -> Result<()> {
     {
         let rows = match name {
             Crate::Padata => benches::padata::compare(&case)?,
+            Crate::Mtjob => benches::mtjob::compare(&case)?,
         };
         tables.insert(name, rows);
     }

@@ -1,6 +1,6 @@
 //! Peak memory and idle CPU time. Each case runs in a process of its own.
 
-use crate::machine::peak_resident_mib;
+use crate::machine::status_mib;
 use crate::work::Check;
 use anyhow::Result;
 use cpu_time::ProcessTime;
@@ -39,7 +39,7 @@ fn peak_with_outputs(
         .ordered_map(map)
         .for_each(|output| sink(&mut check, output));
     check.expect(count);
-    peak_resident_mib()
+    status_mib("VmHWM")
 }
 
 /// The stall comes late, when the window has had time to grow.

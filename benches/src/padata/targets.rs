@@ -3,16 +3,13 @@
 use super::{footprint, gzip, latency, ordered_map, peers, sequential, submit, try_for_each};
 use crate::machine::{cores, seconds};
 use crate::row::{Row, Target, Unit};
-use crate::sampling::{Contender, duel};
+use crate::sampling::Contender;
+use crate::table::{PAIRS, SLOW_PAIRS, Table};
 use crate::work::{Boxed, Item, Work};
 use anyhow::{Context, Result, bail, ensure};
 use padata::Instance;
 use std::path::Path;
 use std::process::Command;
-
-const PAIRS: usize = 15;
-/// For samples that take a second or more.
-const SLOW_PAIRS: usize = 7;
 
 type Interface = (&'static str, fn(Work, u64));
 
@@ -29,39 +26,7 @@ fn push_interface<T: Item>() -> Interface {
     })
 }
 
-struct Table<'a> {
-    filter: &'a str,
-    rows: Vec<Row>,
-}
-
 impl Table<'_> {
-    fn wants(&self, case: &str) -> bool {
-        let wanted = case.contains(self.filter);
-        if wanted {
-            eprintln!("measuring {case}");
-        }
-        wanted
-    }
-
-    fn versus(
-        &mut self,
-        case: &str,
-        unit: Unit,
-        mut ours: Contender<'_>,
-        peer: Contender<'_>,
-        pairs: usize,
-        target: Target,
-    ) {
-        if self.wants(case) {
-            let duels = duel(&mut ours, vec![peer], pairs);
-            self.rows.extend(
-                duels
-                    .iter()
-                    .map(|duel| Row::versus(case, unit, duel, target)),
-            );
-        }
-    }
-
     fn throughput<T: Item>(
         &mut self,
         (interface, run): Interface,
@@ -71,28 +36,19 @@ impl Table<'_> {
         least: f64,
     ) {
         let case = format!("{interface}, {label}");
-        if !self.wants(&case) {
-            return;
-        }
-        let duels = duel(&mut Contender::on("padata", work, run), peers, PAIRS);
+        let (unit, ours) = (
+            Unit::MillionItemsPerSecond,
+            Contender::on("padata", work, run),
+        );
         let on_every_core = |count| {
             std::thread::scope(|scope| {
                 (0..cores()).for_each(|_| _ = scope.spawn(|| sequential::<T>(work, count)))
             });
         };
-        let alone = plain_loop::<T>(work).typical();
-        let limit =
-            Contender::per_item("limit", work.period(), on_every_core).typical() / cores() as f64;
-        let row = |duel| {
-            Row::versus(
-                &case,
-                Unit::MillionItemsPerSecond,
-                duel,
-                Target::Ratio(least),
-            )
-            .beside(alone, limit)
-        };
-        self.rows.extend(duels.iter().map(row));
+        for row in self.versus(&case, unit, ours, peers, PAIRS, Target::Ratio(least)) {
+            let limit = Contender::per_item("limit", work.period(), on_every_core).typical();
+            row.set_beside(plain_loop::<T>(work).typical(), limit / cores() as f64);
+        }
     }
 
     fn in_child(&mut self, case: &str, task: &str, unit: Unit, limit: f64) -> Result<()> {
@@ -181,7 +137,7 @@ impl Table<'_> {
                 &format!("{interface}, ten cheap items"),
                 Unit::Microseconds,
                 ours,
-                rayon,
+                vec![rayon],
                 PAIRS,
                 Target::Ratio(1.0),
             );
@@ -193,7 +149,7 @@ impl Table<'_> {
                 &format!("{interface}, two 100 ms items"),
                 Unit::Microseconds,
                 ours,
-                rayon,
+                vec![rayon],
                 PAIRS,
                 Target::Ratio(1.0),
             );
@@ -224,7 +180,7 @@ impl Table<'_> {
             with_gzp,
             Unit::MegabytesPerSecond,
             ours(),
-            gzp,
+            vec![gzp],
             SLOW_PAIRS,
             Target::Ratio(1.0),
         );
@@ -233,7 +189,7 @@ impl Table<'_> {
             with_unprimed,
             Unit::MegabytesPerSecond,
             ours(),
-            unprimed,
+            vec![unprimed],
             3,
             Target::None,
         );
@@ -247,7 +203,7 @@ impl Table<'_> {
             with_pigz,
             Unit::MegabytesPerSecond,
             ours(),
-            corpus.contender("pigz", pigz),
+            vec![corpus.contender("pigz", pigz)],
             3,
             Target::None,
         );
@@ -267,13 +223,7 @@ fn child_command(task: &str) -> Result<Command> {
 
 /// Measures the rows whose case contains `filter`.
 pub fn compare(filter: &str) -> Result<Vec<Row>> {
-    if !cfg!(have_tbb) {
-        eprintln!("oneTBB: not installed");
-    }
-    let mut table = Table {
-        filter,
-        rows: Vec::new(),
-    };
+    let mut table = Table::new(filter);
     table.streaming();
     table.short_inputs();
     let work = Work::nanos(1_000);
@@ -282,7 +232,7 @@ pub fn compare(filter: &str) -> Result<Vec<Row>> {
         "p99 latency, every core busy",
         Unit::Microseconds,
         ours,
-        fixed,
+        vec![fixed],
         SLOW_PAIRS,
         Target::Ratio(20.0),
     );

@@ -1,0 +1,56 @@
+//! Collects the rows of one crate's comparison.
+
+use crate::row::{Row, Target, Unit};
+use crate::sampling::{Contender, duel};
+
+/// Pairs of samples for a row.
+pub const PAIRS: usize = 15;
+/// The same, for samples that take a second or more.
+pub const SLOW_PAIRS: usize = 7;
+
+/// Measures only the cases whose name contains `filter`.
+#[derive(Debug)]
+#[expect(missing_docs, reason = "as above")]
+pub struct Table<'a> {
+    pub filter: &'a str,
+    pub rows: Vec<Row>,
+}
+
+impl<'a> Table<'a> {
+    /// With no rows yet.
+    pub fn new(filter: &'a str) -> Self {
+        let rows = Vec::new();
+        Self { filter, rows }
+    }
+
+    /// Says so on stderr if it does.
+    pub fn wants(&self, case: &str) -> bool {
+        let wanted = case.contains(self.filter);
+        if wanted {
+            eprintln!("measuring {case}");
+        }
+        wanted
+    }
+
+    /// Adds a row against the best of `peers` for each regime that is met, and returns those rows.
+    pub fn versus(
+        &mut self,
+        case: &str,
+        unit: Unit,
+        mut ours: Contender<'_>,
+        peers: Vec<Contender<'_>>,
+        pairs: usize,
+        target: Target,
+    ) -> &mut [Row] {
+        let first = self.rows.len();
+        if self.wants(case) {
+            let duels = duel(&mut ours, peers, pairs);
+            (self.rows).extend(
+                duels
+                    .iter()
+                    .map(|duel| Row::versus(case, unit, duel, target)),
+            );
+        }
+        &mut self.rows[first..]
+    }
+}
