@@ -28,6 +28,14 @@ pub fn cores() -> usize {
     thread::available_parallelism().map_or(1, usize::from)
 }
 
+/// Powers of two and the core count, up to twice that to show what too many threads cost.
+pub fn thread_counts() -> Vec<usize> {
+    let powers = (0..)
+        .map(|power| 1 << power)
+        .take_while(|&threads| threads < cores());
+    powers.chain([cores(), 2 * cores()]).collect()
+}
+
 /// The CPUs that this process may use.
 pub fn core_ids() -> Vec<CoreId> {
     core_affinity::get_core_ids().unwrap_or_default()

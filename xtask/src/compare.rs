@@ -18,9 +18,10 @@ pub fn run(shell: &Shell, Arguments { passed_on }: &Arguments) -> Result<()> {
     )
     .quiet()
     .run()?;
+    // One of micropool's dependencies declares a newer Rust than it needs.
     let compare = cmd!(
         shell,
-        "cargo run --release --package benches --features peers --bin compare"
+        "cargo run --release --ignore-rust-version --package benches --features peers --bin compare"
     );
     Ok(compare.arg("--").args(passed_on).quiet().run()?)
 }

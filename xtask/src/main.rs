@@ -1,7 +1,9 @@
 //! The workspace's own commands: `cargo xtask --help`.
 
+mod cargo;
 mod compare;
 mod loom_check;
+mod vm_test;
 
 use clap::Parser;
 use std::path::Path;
@@ -14,6 +16,8 @@ enum Command {
     LoomCheck(loom_check::Arguments),
     /// Measures each crate beside its peers, and prints a row for each target.
     Compare(compare::Arguments),
+    /// Runs the tests that need 8 CPUs, 2 NUMA nodes or root, in a QEMU guest.
+    VmTest(vm_test::Arguments),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -22,5 +26,6 @@ fn main() -> anyhow::Result<()> {
     match Command::parse() {
         Command::LoomCheck(arguments) => loom_check::run(&shell, &arguments),
         Command::Compare(arguments) => compare::run(&shell, &arguments),
+        Command::VmTest(arguments) => vm_test::run(&shell, &arguments),
     }
 }

@@ -1,6 +1,8 @@
 //! mtjob's workloads.
 
 #[cfg(feature = "peers")]
+mod interfaces;
+#[cfg(feature = "peers")]
 mod memory;
 #[cfg(feature = "peers")]
 mod peers;

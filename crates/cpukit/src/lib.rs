@@ -4,12 +4,13 @@
 #![deny(unsafe_code)]
 
 pub mod affinity;
+pub mod barrier;
 pub mod clock;
 pub mod fork;
 #[cfg(loom)]
 pub mod model;
-#[cfg(feature = "numa")]
 pub mod numa;
+pub mod prefetch;
 pub mod sync;
 pub mod thread;
 pub mod unwind;

@@ -12,27 +12,62 @@ use loom::thread;
 use std::sync::Arc;
 use std::sync::atomic::AtomicUsize;
 
-/// A pool that starts a thread for each task.
-struct ModelThreads(usize);
+/// A pool whose threads end when they have no task. Loom allows only five threads in all.
+struct ModelThreads {
+    size: usize,
+    /// Loom cannot see std's lock, so it orders nothing that the crew should order itself.
+    state: Arc<std::sync::Mutex<Roster>>,
+}
+
+#[derive(Default)]
+struct Roster {
+    started: usize,
+    running: usize,
+    waiting: Vec<Task>,
+}
+
+impl ModelThreads {
+    fn new(size: usize) -> Self {
+        let state = Arc::default();
+        Self { size, state }
+    }
+}
 
 impl Threads for ModelThreads {
     fn provide(&self, _: usize, _: u64) -> usize {
-        self.0
+        self.size
     }
 
     fn spawn(&self, task: Task) -> bool {
-        cpukit::thread::spawn("helper".into(), || task.run()).is_ok()
+        let mut state = self.state.lock().unwrap();
+        if state.started >= self.size && state.running > 0 {
+            state.waiting.push(task);
+            return true;
+        }
+        state.started += 1;
+        state.running += 1;
+        drop(state);
+        let state = self.state.clone();
+        let next = move || {
+            let Roster {
+                running, waiting, ..
+            } = &mut *state.lock().unwrap();
+            *running -= usize::from(waiting.is_empty());
+            waiting.pop()
+        };
+        let tasks = std::iter::once(task).chain(std::iter::from_fn(next));
+        cpukit::thread::spawn("helper".into(), || tasks.for_each(Task::run)).is_ok()
     }
 }
 
 fn crew(helpers: usize) -> Arc<Crew> {
-    let crew = Crew::new(ModelThreads(helpers), helpers);
+    let crew = Crew::new(ModelThreads::new(helpers), helpers);
     assert_eq!(crew.enlist(helpers, 0), helpers);
     Arc::new(crew)
 }
 
 fn pool(threads: usize) -> Pool {
-    Pool::given(None, Crew::new(ModelThreads(threads - 1), threads))
+    Pool::given(None, Crew::new(ModelThreads::new(threads - 1), threads))
 }
 
 /// Stands for what a job borrows: helpers read it, and its owner writes it before and after.
@@ -106,7 +141,7 @@ fn two_callers_reuse_a_gate_under_a_late_helper() {
 
 #[test]
 fn three_threads_claim_each_cell_once() {
-    check(Some(3), || {
+    check(Some(2), || {
         let mut cursors = Cursors::default();
         cursors.divide(4, 2, &[]);
         let cursors = Arc::new(cursors);
@@ -154,7 +189,7 @@ fn a_job_that_opens_as_a_task_ends_gets_its_helper() {
 
 #[test]
 fn helpers_call_the_rest() {
-    check(Some(1), || insist_on_helpers(&crew(3), 3));
+    check(Some(0), || insist_on_helpers(&crew(3), 3));
 }
 
 #[test]

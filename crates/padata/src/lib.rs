@@ -17,7 +17,6 @@ mod scope;
 pub mod stage;
 mod stats;
 mod stream;
-mod sys;
 mod token;
 mod tune;
 

@@ -4,28 +4,20 @@
 
 mod common;
 
+use common::linux::{affinity, pin_this_thread};
 use common::*;
 use padata::{Instance, Pipeline};
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use std::collections::BTreeSet;
 use std::thread;
-
-fn affinity() -> Vec<usize> {
-    let mask = sched_getaffinity(None).unwrap();
-    (0..CpuSet::MAX_CPU)
-        .filter(|&cpu| mask.is_set(cpu))
-        .take(mask.count() as usize)
-        .collect()
-}
 
 fn first_and_last_cpu() -> [usize; 2] {
     [affinity()[0], affinity().pop().unwrap()]
 }
 
-fn pin_this_thread(cpu: usize) {
-    let mut mask = CpuSet::new();
-    mask.set(cpu);
-    sched_setaffinity(None, &mask).unwrap();
+/// With the `numa` feature, a worker may keep to one node.
+#[track_caller]
+fn assert_unconfined(worker: &[usize], everywhere: &[usize]) {
+    assert!(worker == everywhere || (cfg!(feature = "numa") && worker.len() > 1));
 }
 
 /// Each item names the CPUs that its two stages must be confined to.
@@ -189,7 +181,7 @@ fn a_cpu_that_is_not_there_is_refused_and_changes_nothing() {
         );
     }
     let places = Pipeline::new(|()| affinity()).on(&instance).workers_only();
-    assert_eq!(places.ordered_map([()]).next(), Some(affinity()));
+    assert_unconfined(&places.ordered_map([()]).next().unwrap(), &affinity());
 }
 
 #[test]
@@ -235,11 +227,6 @@ fn a_pinned_first_caller_does_not_confine_the_global_instance() {
     let (everywhere, usual) = (affinity(), thread::available_parallelism().unwrap().get());
     pin_this_thread(everywhere[0]);
     assert_eq!(Instance::global().threads(), usual);
-    assert_eq!(
-        Pipeline::new(|()| affinity())
-            .workers_only()
-            .ordered_map([()])
-            .next(),
-        Some(everywhere)
-    );
+    let places = Pipeline::new(|()| affinity()).workers_only();
+    assert_unconfined(&places.ordered_map([()]).next().unwrap(), &everywhere);
 }

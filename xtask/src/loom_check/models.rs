@@ -1,7 +1,7 @@
 //! Building a crate's loom models, and running one.
 
+use crate::cargo;
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
@@ -23,11 +23,6 @@ pub enum Verdict {
     TimedOut,
 }
 
-#[derive(Deserialize)]
-struct CargoMessage {
-    executable: Option<PathBuf>,
-}
-
 impl Models {
     /// Builds the crate in the shell's workspace, with loom's primitives in place of std's.
     pub fn build(shell: &Shell, name: &str) -> Result<Self> {
@@ -35,12 +30,10 @@ impl Models {
             shell,
             "cargo test --quiet --no-run --profile loom --package {name} --lib"
         )
-        .arg("--message-format=json-render-diagnostics")
         // A mutant often leaves something unused. CI lints this build with clippy.
         .env("RUSTFLAGS", "--cfg loom --cap-lints allow");
-        let executable = (build.read()?.lines())
-            .find_map(|line| serde_json::from_str::<CargoMessage>(line).ok()?.executable)
-            .context("cargo built no test executable")?;
+        let executable =
+            (cargo::executables(build)?.pop()).context("cargo built no test executable")?;
         let listing = cmd!(shell, "{executable} --list").read()?;
         let model = |line: &str| {
             Some(

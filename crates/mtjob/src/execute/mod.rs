@@ -11,7 +11,8 @@ use crate::cancel::Cancellation;
 use crate::input::{Chunk, Cut, Input, Share};
 use crate::job::Settings;
 use crate::raw::cursors::{Ask, Cursors};
-use crate::schedule::{Driver, Outline, Ran, Schedule};
+use crate::schedule::{Driver, Help, Outline, Ran, Schedule};
+use cpukit::prefetch::{Intent, prefetch};
 use cpukit::unwind;
 use ending::Faults;
 use progress::Reporter;
@@ -32,6 +33,7 @@ pub(crate) struct Steps<W, F> {
     pub(crate) finish: F,
 }
 
+#[repr(C)]
 struct Run<'a, I, C, T, E, W, F> {
     input: &'a I,
     cancel: &'a C,
@@ -87,6 +89,11 @@ where
         site: execute::<I, C, T, E, W, F> as fn(_, _, _, _) -> _ as usize,
         threads: threads.min(grid.cells()),
         len: range.len(),
+        cells: if I::WALKED {
+            range.len() / grid.step()
+        } else {
+            grid.cells()
+        },
         step: grid.step(),
         watched: C::POSSIBLE || settings.progress.is_some(),
         buffered: I::WALKED,
@@ -112,7 +119,7 @@ where
         tally: PhantomData,
     };
     run.seating = Seating::divide(&mut run.share, &settings.nodes);
-    run.lead(schedule, reporter);
+    settings.helpers.enclose(|| run.lead(schedule, reporter));
 
     let Run { faults, share, .. } = run;
     let unclaimed = match faults.stopped() {
@@ -137,7 +144,6 @@ where
     F: Fn(T) + Sync,
 {
     fn lead(&self, mut schedule: Schedule<'_>, mut reporter: Option<Reporter<'_, '_>>) {
-        let help = |seat, driver: &mut Driver<'_>| self.attend(seat, driver);
         let report = |reporter: &mut Option<Reporter<'_, '_>>, last| {
             if let (Some(active), Some(done)) = (&mut *reporter, self.done) {
                 if let Err(payload) = unwind::catch(|| active.report(done.load(Relaxed), last)) {
@@ -152,7 +158,7 @@ where
                 report(&mut reporter, false);
                 ran
             };
-            schedule.lead(&mut step_and_report, &help);
+            schedule.lead(&mut step_and_report, self);
         });
         report(&mut reporter, true);
     }
@@ -216,5 +222,25 @@ where
             ask.most = ask.most.saturating_sub(claim.cells);
         }
         Ok(Ran::Cells(cells))
+    }
+}
+
+impl<I, C, T, E, W, F> Help for Run<'_, I, C, T, E, W, F>
+where
+    I: Input,
+    C: Cancellation,
+    T: Default,
+    E: Send,
+    W: for<'c> Fn(&mut T, usize, Chunk<'c, I>) -> Result<(), E> + Sync,
+    F: Fn(T) + Sync,
+{
+    fn help(&self, seat: usize, driver: &mut Driver<'_>) {
+        // The caller has just written these. One wait for all of them is most of a small job's gain.
+        prefetch(&self.input, Intent::Read);
+        prefetch(&self.faults, Intent::Read);
+        prefetch(&self.share.grid, Intent::Read);
+        prefetch(self.input, Intent::Read);
+        self.share.cursors.prefetch(seat);
+        self.attend(seat, driver);
     }
 }

@@ -4,6 +4,7 @@ use crate::grid::Grid;
 use crate::helpers::station;
 use crate::input::Share;
 use crate::raw::cursors::Node;
+use cpukit::numa;
 use std::ops::Range;
 
 #[derive(Default)]
@@ -25,7 +26,7 @@ impl Seating {
         (share.cursors).divide(share.grid.cells(), share.threads, &changes);
         Self {
             by_node: true,
-            origin: (share.cursors.first_on(station::node(), 0)).unwrap_or(0),
+            origin: (share.cursors.first_on(numa::current(), 0)).unwrap_or(0),
         }
     }
 
@@ -38,7 +39,7 @@ impl Seating {
         if !self.by_node {
             station::move_to(None);
         } else if !station::can_move() {
-            return (share.cursors.first_on(station::node(), start)).unwrap_or(start);
+            return (share.cursors.first_on(numa::current(), start)).unwrap_or(start);
         }
         start
     }

@@ -90,7 +90,7 @@ impl Crew {
     pub(crate) fn lend<R>(
         self: &Arc<Self>,
         seats: usize,
-        work: &Work<'_>,
+        work: &dyn Work,
         linger: bool,
         meanwhile: impl FnOnce(bool) -> R,
     ) -> R {

@@ -14,8 +14,14 @@ pub use pool::Pool;
 pub(crate) use registry::census;
 
 use crate::raw::gate::Work;
+use cpukit::thread::thread_cell;
 use limits::Limits;
 use std::sync::Arc;
+
+thread_cell!(
+    /// Whether this thread is running a job whose helpers must exit with it.
+    MUST_LEAVE_NO_THREADS: bool = false
+);
 
 /// Which helpers a job asked for.
 #[derive(Clone, Debug, Default)]
@@ -31,6 +37,18 @@ impl Helpers {
     #[inline]
     pub(crate) fn caller_cpu(&self) -> Option<usize> {
         self.pinned.then(cpukit::affinity::running_on).flatten()
+    }
+
+    /// Passes `exit_with_job` on to the jobs that `run` nests on this thread. It must not unwind.
+    #[inline]
+    pub(crate) fn enclose(&self, run: impl FnOnce()) {
+        let outer = self
+            .exit_with_job
+            .then(|| MUST_LEAVE_NO_THREADS.with(|must| must.replace(true)));
+        run();
+        if let Some(outer) = outer {
+            MUST_LEAVE_NO_THREADS.with(|must| must.set(outer));
+        }
     }
 
     /// How many threads the caller could have, counting itself. Starts none.
@@ -57,7 +75,9 @@ impl Helpers {
     }
 
     fn needs_own_crew(&self) -> bool {
-        self.exit_with_job && self.pool.is_none() && station::home().is_none()
+        (self.exit_with_job || MUST_LEAVE_NO_THREADS.with(|must| must.get()))
+            && self.pool.is_none()
+            && station::home().is_none()
     }
 
     fn style(&self) -> private::Style {
@@ -111,7 +131,7 @@ impl Team {
     #[inline]
     pub(crate) fn lend<R>(
         &self,
-        work: &Work<'_>,
+        work: &dyn Work,
         linger: bool,
         meanwhile: impl FnOnce(bool) -> R,
     ) -> R {

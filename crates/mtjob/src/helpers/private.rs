@@ -129,7 +129,11 @@ impl Threads for Private {
 
     fn spawn(&self, task: Task) -> bool {
         let state = self.state.read().unwrap_or_else(PoisonError::into_inner);
-        (state.pool.as_ref().map(|pool| pool.spawn(|| task.run()))).is_some()
+        let run = || {
+            station::refresh();
+            task.run();
+        };
+        (state.pool.as_ref().map(|pool| pool.spawn(run))).is_some()
     }
 
     fn dismiss(&self, wait: bool) {

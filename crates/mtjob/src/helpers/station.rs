@@ -3,9 +3,10 @@
 use super::crew::Crew;
 use super::private::Charter;
 use crate::raw::cursors::Node;
-use cpukit::affinity::{self, Cpus};
+use cpukit::affinity;
 use cpukit::clock::{self, MILLISECOND};
 use cpukit::fork::Process;
+use cpukit::numa;
 use std::cell::{Cell, OnceCell};
 use std::sync::Arc;
 
@@ -55,9 +56,8 @@ pub(super) fn home() -> Option<Arc<Crew>> {
     as_helper(|helper| helper.charter.crew.upgrade())?
 }
 
-/// Called on joining a job. A pinned helper takes its own CPU, or the spare one if the caller is there.
-#[inline]
-pub(crate) fn arrive(caller_cpu: Option<usize>) {
+/// Called at the start of each task.
+pub(super) fn refresh() {
     as_helper(|helper| {
         let Charter { limits, style, .. } = &*helper.charter;
         let now = clock::now();
@@ -66,6 +66,14 @@ pub(crate) fn arrive(caller_cpu: Option<usize>) {
             helper.station.set(None);
             limits.adopt_priority(style.low_priority);
         }
+    });
+}
+
+/// Called on joining a job. A pinned helper takes its own CPU, or the spare one if the caller is there.
+#[inline]
+pub(crate) fn arrive(caller_cpu: Option<usize>) {
+    as_helper(|helper| {
+        let Charter { limits, style, .. } = &*helper.charter;
         if style.pinned {
             let own = limits.cpus.iter().nth(helper.index + 1);
             let cpu = own
@@ -103,25 +111,9 @@ impl Helper {
         let _ = match station {
             Station::Cpu(cpu) => affinity::pin(cpu),
             Station::Near(node) => {
-                let local = node.and_then(|node| cpus_within(node, allowed));
+                let local = node.and_then(|node| numa::cpus_within(node, allowed));
                 affinity::restrict(local.as_ref().unwrap_or(allowed))
             }
         };
     }
-}
-
-/// The node that the calling thread is running on.
-pub(crate) fn node() -> Node {
-    #[cfg(feature = "numa")]
-    return cpukit::numa::Nodes::get()?.current();
-    #[cfg(not(feature = "numa"))]
-    None
-}
-
-#[cfg_attr(not(feature = "numa"), expect(unused_variables))]
-fn cpus_within(node: usize, allowed: &Cpus) -> Option<Cpus> {
-    #[cfg(feature = "numa")]
-    return cpukit::numa::Nodes::get()?.cpus_within(node, allowed);
-    #[cfg(not(feature = "numa"))]
-    None
 }

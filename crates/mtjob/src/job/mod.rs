@@ -242,7 +242,8 @@ impl<'a, I, C> Job<'a, I, C> {
     }
 
     /// Starts helpers for this job alone, and waits until they are gone. For a program that must
-    /// be single-threaded afterwards, to fork or to enter a sandbox.
+    /// be single-threaded afterwards, to fork or to enter a sandbox. Jobs nested in it leave no
+    /// threads either.
     pub fn exit_with_job(mut self, exit_with_job: bool) -> Self {
         self.settings.helpers.exit_with_job = exit_with_job;
         self

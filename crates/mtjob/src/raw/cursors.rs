@@ -60,7 +60,7 @@ impl Segment {
         let mut next = self.next.load(Relaxed);
         while next < self.end {
             let left = self.end - next;
-            let end = next + ask.within(left / 2).min(left);
+            let end = next + ask.within(left / 4).min(left);
             match self.next.compare_exchange(next, end, Relaxed, Relaxed) {
                 Ok(_) => return Some(next..end),
                 Err(moved) => next = moved,
@@ -96,6 +96,14 @@ impl Cursors {
             let next = AtomicUsize::new(start);
             self.segments.push(Segment { next, end, node });
             start = end;
+        }
+    }
+
+    /// Asks for the segment that `seat` starts on when each thread has one.
+    #[inline]
+    pub(crate) fn prefetch(&self, seat: usize) {
+        if let Some(segment) = self.segments.get(seat) {
+            cpukit::prefetch::prefetch(&segment.next, cpukit::prefetch::Intent::Write);
         }
     }
 

@@ -16,8 +16,17 @@ use cpukit::clock::{self, MICROSECOND};
 use cpukit::sync::{Acquire, AtomicU32, Condvar, Mutex, Relaxed, Release, UnsafeCell};
 use std::ptr::NonNull;
 
-/// Is given a seat number from 1 up, different for each helper.
-pub(crate) type Work<'a> = dyn Fn(usize) + Sync + 'a;
+pub(crate) trait Work: Sync {
+    /// Seats are numbered from 1, and are different for each helper.
+    fn work(&self, seat: usize);
+}
+
+#[cfg(all(test, loom))]
+impl<F: Fn(usize) + Sync> Work for F {
+    fn work(&self, seat: usize) {
+        self(seat);
+    }
+}
 
 const COUNT_BITS: u32 = 15;
 pub(crate) const MOST_SEATS: usize = (1 << COUNT_BITS) - 1;
@@ -34,7 +43,7 @@ const SPIN: u64 = 20 * MICROSECOND;
 #[repr(align(128))]
 pub(crate) struct Gate {
     state: AtomicU32,
-    work: UnsafeCell<Option<NonNull<Work<'static>>>>,
+    work: UnsafeCell<Option<NonNull<dyn Work>>>,
     bed: Mutex<()>,
     emptied: Condvar,
 }
@@ -80,13 +89,13 @@ impl Gate {
         let Ok(before) = self.state.fetch_update(Acquire, Relaxed, enter) else {
             return false;
         };
-        let _inside = Inside(self);
         let seat = (before & VACANCIES) as usize;
+        let _inside = Inside { gate: self, seat };
         on_entry(seat > 1);
         // SAFETY: entering acquired the lender's write, and nobody writes again until we have left.
         let work = self.work.with(|work| unsafe { *work });
         // SAFETY: `lend` keeps the closure borrowed until everyone has left.
-        unsafe { work.expect("an open gate has work").as_ref()(seat) };
+        unsafe { work.expect("an open gate has work").as_ref().work(seat) };
         true
     }
 
@@ -105,10 +114,10 @@ pub(crate) struct Taken<'a>(&'a Gate);
 impl Taken<'_> {
     /// Admits up to `seats` helpers to `work` while `meanwhile` runs.
     #[inline]
-    pub(crate) fn lend<R>(self, seats: usize, work: &Work<'_>, meanwhile: impl FnOnce() -> R) -> R {
+    pub(crate) fn lend<R>(self, seats: usize, work: &dyn Work, meanwhile: impl FnOnce() -> R) -> R {
         // SAFETY: this only erases the lifetime. `self` is dropped before the borrow ends, even in
         // a panic, and that waits for every helper.
-        let work: &Work<'static> = unsafe { std::mem::transmute(work) };
+        let work: &(dyn Work + 'static) = unsafe { std::mem::transmute(work) };
         // SAFETY: the gate is taken and not yet open, so nobody else can reach the cell.
         (self.0.work).with_mut(|cell| unsafe { *cell = Some(NonNull::from(work)) });
         (self.0.state).store(TAKEN | seats.min(MOST_SEATS) as u32, Release);
@@ -129,14 +138,19 @@ impl Drop for Taken<'_> {
     }
 }
 
-struct Inside<'a>(&'a Gate);
+struct Inside<'a> {
+    gate: &'a Gate,
+    seat: usize,
+}
 
 impl Drop for Inside<'_> {
-    /// A helper leaves only when the job has nothing more for anyone, so it shuts the gate too.
     fn drop(&mut self) {
-        let gate = self.0;
-        let leave = |state: u32| Some((state - ONE_INSIDE) & !VACANCIES);
-        let (Ok(before) | Err(before)) = gate.state.fetch_update(Release, Relaxed, leave);
+        let gate = self.gate;
+        if self.seat > 1 {
+            // A helper leaves only when the job has nothing more for anyone.
+            gate.state.fetch_and(!VACANCIES, Relaxed);
+        }
+        let before = gate.state.fetch_sub(ONE_INSIDE, Release);
         if before & (LENDER_ASLEEP | INSIDE) == LENDER_ASLEEP | ONE_INSIDE {
             // The lender holds the lock from its last look until it is waiting.
             drop(gate.bed.lock());

@@ -6,10 +6,11 @@ mod pace;
 
 use crate::helpers::{Helpers, Team, station};
 use crate::raw::cursors::Ask;
+use crate::raw::gate::Work;
 use cpukit::clock::{self, MICROSECOND, MILLISECOND};
 use cpukit::sync::{AtomicBool, Relaxed};
-use history::Forecast;
-use pace::Pace;
+use history::{Approach, Forecast};
+use pace::{Pace, finish};
 
 /// How often the caller checks its limits, and that it has the helpers it wanted.
 const REVIEW: u64 = MILLISECOND;
@@ -30,8 +31,11 @@ pub(crate) enum Ran {
 pub(crate) type Step<'a> = dyn FnMut(Ask) -> Ran + 'a;
 /// Takes one thread through its steps.
 pub(crate) type Driver<'a> = dyn FnMut(&mut Step<'_>) + 'a;
-/// Seats a helper, and lets the driver have it.
-pub(crate) type Help<'a> = dyn Fn(usize, &mut Driver<'_>) + Sync + 'a;
+/// A job, as its helpers see it.
+pub(crate) trait Help: Sync {
+    /// Seats a helper, and lets the driver have it.
+    fn help(&self, seat: usize, driver: &mut Driver<'_>);
+}
 
 /// What is known of a job before it runs.
 #[derive(Clone, Copy)]
@@ -41,18 +45,13 @@ pub(crate) struct Outline {
     /// The most that its size and settings allow.
     pub(crate) threads: usize,
     pub(crate) len: usize,
+    pub(crate) cells: usize,
     /// Indices in a cell.
     pub(crate) step: usize,
     /// Whether a cancellation or a progress report could be waiting on a step.
     pub(crate) watched: bool,
     /// Whether a chunk's items are held in memory together.
     pub(crate) buffered: bool,
-}
-
-impl Outline {
-    fn cells(&self) -> usize {
-        self.len / self.step
-    }
 }
 
 pub(crate) struct Schedule<'a> {
@@ -77,7 +76,7 @@ impl<'a> Schedule<'a> {
         if outline.threads > 1 {
             schedule.began = clock::now();
             schedule.forecast = history::forecast(&outline, schedule.began);
-            if schedule.forecast.alone_within.is_none() {
+            if schedule.forecast.approach != Approach::Alone {
                 schedule.team = Some(Team::gather(helpers, outline.threads, schedule.began));
             }
         }
@@ -91,45 +90,47 @@ impl<'a> Schedule<'a> {
     }
 
     /// Runs the caller's steps to the end of the job, and returns when every helper has left.
-    pub(crate) fn lead(&mut self, step: &mut Step<'_>, help: &Help<'_>) {
-        let end = match self.forecast.alone_within {
-            Some(slack) => (self.try_alone(step, slack)).unwrap_or_else(|| self.share(step, help)),
-            None if self.threads() > 1 => self.share(step, help),
-            None => return self.solo(step),
+    pub(crate) fn lead(&mut self, step: &mut Step<'_>, help: &dyn Help) {
+        let end = match self.forecast.approach {
+            Approach::Alone => (self.try_alone(step)).unwrap_or_else(|| self.share(step, help)),
+            _ if self.threads() > 1 => self.share(step, help),
+            _ => return self.solo(step),
         };
         if matches!(end, Ran::Out) {
-            let threads = self.team.as_ref().map(Team::threads);
-            history::record(&self.outline, self.began, clock::now(), threads);
+            history::record(
+                &self.outline,
+                self.began,
+                self.forecast.approach,
+                self.threads(),
+            );
         }
     }
 
     fn solo(&self, step: &mut Step<'_>) {
         if self.outline.watched || self.outline.buffered {
-            Pace::new(1, LONGEST_STEP).run(step, |_| true);
+            Pace::new(&Forecast::default(), LONGEST_STEP).run(step, |_| true);
         } else {
-            while let Ran::Cells(_) = step(Ask::exactly(usize::MAX)) {}
+            finish(step, Ask::exactly(usize::MAX));
         }
     }
 
     /// Gives up as soon as the job runs well behind its forecast.
-    fn try_alone(&mut self, step: &mut Step<'_>, slack: u64) -> Option<Ran> {
-        let (cells, mut done) = (self.outline.cells(), 0);
-        let mut ask = self.forecast.first_step;
-        loop {
+    fn try_alone(&mut self, step: &mut Step<'_>) -> Option<Ran> {
+        let mut done = 0;
+        for ask in [self.forecast.first_step, self.outline.cells / 2] {
             match step(Ask::exactly(ask)) {
                 Ran::Cells(ran) => done += ran,
                 end => return Some(end),
             }
-            let allowed = (2.0 * self.forecast.cell_nanos * done as f64) as u64 + slack;
-            if clock::now() - self.began > allowed {
-                self.forecast.first_step = 1;
+            if self.forecast.is_overrun(done, clock::now() - self.began) {
+                (self.forecast.approach, self.forecast.first_step) = (Approach::Paced, 1);
                 return None;
             }
-            ask = cells / 3;
         }
+        Some(finish(step, Ask::exactly(usize::MAX)))
     }
 
-    fn share(&mut self, step: &mut Step<'_>, help: &Help<'_>) -> Ran {
+    fn share(&mut self, step: &mut Step<'_>, help: &dyn Help) -> Ran {
         let Self {
             helpers,
             outline,
@@ -140,20 +141,18 @@ impl<'a> Schedule<'a> {
             true => LONGEST_LOW_PRIORITY_STEP,
             false => LONGEST_STEP,
         };
-        let mut pace = Pace::new(forecast.first_step, longest);
+        let pace_at_first = Pace::new(&forecast, longest);
+        let mut pace = pace_at_first;
         loop {
             let team = (self.team)
                 .get_or_insert_with(|| Team::gather(helpers, outline.threads, clock::now()));
-            let recalled = AtomicBool::new(false);
-            let (recalled, caller_cpu) = (&recalled, helpers.caller_cpu());
-            let first_step = forecast.first_step;
-            let follow = move |seat| {
-                station::arrive(caller_cpu);
-                help(seat, &mut |step| {
-                    Pace::new(first_step, longest).run(step, |_| !recalled.load(Relaxed));
-                });
+            let brief = Brief {
+                help,
+                pace: pace_at_first,
+                caller_cpu: helpers.caller_cpu(),
+                recalled: AtomicBool::new(false),
             };
-            let end = team.lend(&follow, forecast.in_quick_succession, |lent| {
+            let end = team.lend(&brief, forecast.in_quick_succession, |lent| {
                 let mut review_at = None;
                 let end = pace.run(step, |now| {
                     if now < *review_at.get_or_insert(now + REVIEW) {
@@ -163,7 +162,7 @@ impl<'a> Schedule<'a> {
                     lent && team.review(helpers, outline.threads, now)
                 });
                 if end.is_none() {
-                    recalled.store(true, Relaxed);
+                    brief.recalled.store(true, Relaxed);
                 }
                 end
             });
@@ -173,5 +172,23 @@ impl<'a> Schedule<'a> {
                 None => self.team = None,
             }
         }
+    }
+}
+
+/// What a helper reads first. It has cache lines to itself, away from the caller's busy stack.
+#[repr(align(128))]
+struct Brief<'a> {
+    help: &'a dyn Help,
+    pace: Pace,
+    caller_cpu: Option<usize>,
+    recalled: AtomicBool,
+}
+
+impl Work for Brief<'_> {
+    fn work(&self, seat: usize) {
+        station::arrive(self.caller_cpu);
+        self.help.help(seat, &mut |step| {
+            { self.pace }.run(step, |_| !self.recalled.load(Relaxed));
+        });
     }
 }

@@ -1,5 +1,6 @@
 //! Sizes one thread's steps by how long its last one took.
 
+use super::history::{Approach, Forecast};
 use super::{Ran, Step};
 use crate::raw::cursors::Ask;
 use cpukit::clock::{self, MICROSECOND};
@@ -7,24 +8,42 @@ use cpukit::clock::{self, MICROSECOND};
 /// Long enough to hide a reading of the clock.
 const SHORTEST_STEP: u64 = 4 * MICROSECOND;
 /// Long enough to hide a claim that misses the cache.
-const SHORTEST_CLAIM: f64 = 250.0;
+const SHORTEST_CLAIM: f32 = 250.0;
+/// In a dash, taking over another thread's work costs about what it saves.
+const SHORTEST_DASH_CLAIM: f32 = 5000.0;
 /// Steps lengthen to this fraction of the time so far, which bounds what an uneven one can lose.
 const STEPS_SO_FAR: u64 = 128;
 /// A few cheap cells say little about the next thousand.
 const MOST_GROWTH: usize = 16;
 
+#[derive(Clone, Copy)]
 pub(super) struct Pace {
     ask: Ask,
     longest: u64,
-    began: Option<u64>,
+    /// Zero until the clock is first read.
+    began: u64,
 }
 
 impl Pace {
-    pub(super) fn new(first_step: usize, longest: u64) -> Self {
+    #[inline]
+    pub(super) fn new(forecast: &Forecast, longest: u64) -> Self {
+        let cells_in = |nanos: f32| (nanos / forecast.cell_nanos) as usize;
+        let ask = match forecast.approach {
+            Approach::Dash => Ask {
+                most: usize::MAX,
+                least: cells_in(SHORTEST_DASH_CLAIM),
+            },
+            _ => Ask::exactly(
+                forecast
+                    .first_step
+                    .min(cells_in(SHORTEST_STEP as f32))
+                    .max(1),
+            ),
+        };
         Self {
-            ask: Ask::exactly(first_step.max(1)),
+            ask,
             longest,
-            began: None,
+            began: 0,
         }
     }
 
@@ -35,17 +54,22 @@ impl Pace {
         step: &mut Step<'_>,
         mut go_on: impl FnMut(u64) -> bool,
     ) -> Option<Ran> {
+        if self.ask.most == usize::MAX {
+            return Some(finish(step, self.ask));
+        }
         let mut last = clock::now();
-        let began = *self.began.get_or_insert(last);
+        if self.began == 0 {
+            self.began = last;
+        }
         loop {
             let cells = match step(self.ask) {
                 Ran::Cells(cells) => cells,
                 end => return Some(end),
             };
             let now = clock::now();
-            let cells_a_nano = cells as f64 / (now - last).max(1) as f64;
-            let nanos = ((now - began) / STEPS_SO_FAR).clamp(SHORTEST_STEP, self.longest);
-            let most = (cells_a_nano * nanos as f64) as usize;
+            let cells_a_nano = cells as f32 / (now - last).max(1) as f32;
+            let nanos = ((now - self.began) / STEPS_SO_FAR).clamp(SHORTEST_STEP, self.longest);
+            let most = (cells_a_nano * nanos as f32) as usize;
             self.ask = Ask {
                 most: most.min(cells.saturating_mul(MOST_GROWTH)).max(1),
                 least: (cells_a_nano * SHORTEST_CLAIM) as usize,
@@ -54,6 +78,16 @@ impl Pace {
             if !go_on(now) {
                 return None;
             }
+        }
+    }
+}
+
+/// Takes steps to the end of the job, without reading the clock.
+#[inline]
+pub(super) fn finish(step: &mut Step<'_>, ask: Ask) -> Ran {
+    loop {
+        if let end @ (Ran::Out | Ran::Stopped) = step(ask) {
+            return end;
         }
     }
 }

@@ -37,7 +37,7 @@ pub(crate) use seats::Role;
 pub(crate) use wait::Registration;
 pub(crate) use wait::{Patience, Until};
 
-use crate::pool::Pool;
+use crate::pool::{Origin, Pool};
 use crate::raw::cursors::Cursors;
 use crate::raw::lanes::Claim;
 use crate::raw::reorder::ReorderLock;
@@ -93,6 +93,7 @@ pub(crate) struct Flow {
     consumer: CachePadded<Signal>,
     staffing: CachePadded<Staffing>,
     seats: seats::Seats,
+    origin: Origin,
     crowding: CachePadded<Crowding>,
     lateness: CachePadded<Lateness>,
     reorder: CachePadded<ReorderLock>,
@@ -144,6 +145,7 @@ impl Flow {
             consumer: CachePadded::new(Signal::new()),
             staffing: CachePadded::default(),
             seats: seats::Seats::default(),
+            origin: Origin::here(),
             crowding: CachePadded::default(),
             lateness: CachePadded::default(),
             reorder: CachePadded::default(),

@@ -4,7 +4,7 @@ use super::wait::NEW_ITEM;
 use super::{Attention, Flow, Role};
 use crate::pool::{TICK, Watched};
 use crate::raw::signal::TOP;
-use crate::sys::barrier;
+use cpukit::barrier;
 use cpukit::sync::{AtomicBool, Mutex, Relaxed, store_load_fence};
 use std::sync::Arc;
 

@@ -2,7 +2,7 @@
 
 use super::wait::NEW_ITEM;
 use super::{Attention, Engine, Flow, Role};
-use crate::pool::{Duty, Job, Rights};
+use crate::pool::{Duty, Job, Placement, Rights};
 use crate::raw::lanes::Lane;
 use crate::raw::signal::TOP;
 use crate::raw::staffing::Need;
@@ -29,6 +29,10 @@ impl Job for Flow {
             Duty::Serial => self.serve_hand_off(generation),
             _ => self.work(generation),
         }
+    }
+
+    fn node(&self) -> Option<usize> {
+        self.origin.node()
     }
 }
 
@@ -133,6 +137,9 @@ impl Flow {
             && self.lateness.is_late(self.cursors.unclaimed().start);
         let need = Need { limit, urgent };
         if self.consumer.is_armed_for(NEW_ITEM) || self.staffing.is_short(need) {
+            if !Placement::is_crew_thread() {
+                self.origin.move_here();
+            }
             self.crowding.waking(|| {
                 // A consumer that waits for this very item saves a wake-up by running it.
                 if !(self.consumer.reach(NEW_ITEM) && self.cursors.head() == seq) {

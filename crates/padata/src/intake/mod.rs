@@ -9,7 +9,7 @@ pub(crate) use scale::Scale;
 use crate::error::SubmitError;
 use crate::flow::{Attention, Cause, Flow, Patience, Until};
 use crate::raw::inputs::Writer;
-use crate::sys::barrier::{self, Light};
+use cpukit::barrier::{self, Light};
 use cpukit::sync::{Relaxed, store_load_fence};
 use std::sync::Arc;
 

@@ -1,5 +1,6 @@
 //! A first-in, first-out queue of jobs, and the threads that sleep on it.
 
+use super::locality::Occupancy;
 use super::placement::Placement;
 use cpukit::clock;
 use cpukit::sync::{Mutex, MutexGuard, Relaxed};
@@ -24,6 +25,11 @@ pub(crate) enum Duty {
 pub(crate) trait Job: Send + Sync {
     /// `generation` names the placement that this thread is in.
     fn run(self: Arc<Self>, duty: Duty, generation: u64);
+
+    /// The NUMA node that a worker should run it on, if that has room.
+    fn node(&self) -> Option<usize> {
+        None
+    }
 }
 
 pub(crate) struct Crew {
@@ -39,11 +45,18 @@ struct State {
     /// By index, which is also a pinned worker's place in the CPU set.
     threads: BTreeMap<usize, JoinHandle<()>>,
     /// The last to fall asleep has the warmest cache, and is woken first.
-    asleep: Vec<(usize, Waker)>,
+    asleep: Vec<Sleeper>,
     /// Threads that are on their way to the queue.
     waking: usize,
     /// Threads with this index or above exit. Zero once closed.
     limit: usize,
+    occupancy: Occupancy,
+}
+
+struct Sleeper {
+    index: usize,
+    node: Option<usize>,
+    waker: Waker,
 }
 
 impl Crew {
@@ -133,13 +146,15 @@ impl Crew {
         if !state.is_starved() {
             return None;
         }
-        let Some((_, sleeper)) = state.asleep.pop() else {
+        let wanted = state.queue.back().and_then(|job| job.node());
+        let already_there = (state.asleep.iter()).rposition(|sleeper| sleeper.node == wanted);
+        let Some(place) = already_there.or(state.asleep.len().checked_sub(1)) else {
             // If this fails, the threads that exist take turns.
             let _ = self.spawn(state);
             return None;
         };
         state.waking += 1;
-        Some(sleeper)
+        Some(state.asleep.remove(place).waker)
     }
 
     /// Returns false if the crew is complete.
@@ -168,20 +183,28 @@ impl Crew {
 
     fn serve(self: Arc<Self>, index: usize) {
         let parker = Parker::new();
-        let mut generation = self.placement.place_thread(self.duty, index);
+        let mut place = self.placement.place_thread(self.duty, index);
         let mut state = self.state.lock();
         state.waking -= 1;
         while index < state.limit {
             if let Some(job) = state.queue.pop_front() {
+                let mut booked = place.book(job.node(), &mut state.occupancy);
                 self.unlock(state);
-                if generation != self.placement.generation() {
-                    generation = self.placement.place_thread(self.duty, index);
+                if place.generation != self.placement.generation() {
+                    place = self.placement.place_thread(self.duty, index);
+                    if booked.is_some() {
+                        let occupancy = &mut self.state.lock().occupancy;
+                        occupancy.vacate(booked);
+                        booked = place.book(booked, occupancy);
+                    }
                 }
-                job.run(self.duty, generation);
+                place.go(booked);
+                job.run(self.duty, place.generation);
                 state = self.state.lock();
+                state.occupancy.vacate(booked);
             } else {
                 let woken;
-                (state, woken) = self.sleep(state, index, &parker);
+                (state, woken) = self.sleep(state, index, place.node(), &parker);
                 if !woken {
                     break;
                 }
@@ -198,17 +221,23 @@ impl Crew {
         &'a self,
         mut state: MutexGuard<'a, State>,
         index: usize,
+        node: Option<usize>,
         parker: &Parker,
     ) -> (MutexGuard<'a, State>, bool) {
         let retire_at = (self.duty == Duty::Feed)
             .then(|| clock::deadline(FEEDER_LINGER))
             .flatten();
-        state.asleep.push((index, parker.waker()));
+        let waker = parker.waker();
+        state.asleep.push(Sleeper { index, node, waker });
         loop {
             self.unlock(state);
             parker.park(retire_at);
             state = self.state.lock();
-            let Some(place) = state.asleep.iter().rposition(|sleeper| sleeper.0 == index) else {
+            let Some(place) = state
+                .asleep
+                .iter()
+                .rposition(|sleeper| sleeper.index == index)
+            else {
                 state.waking -= 1;
                 return (state, true);
             };
@@ -229,6 +258,6 @@ impl State {
         self.waking += self.asleep.len();
         self.asleep
             .drain(..)
-            .for_each(|(_, sleeper)| sleeper.wake());
+            .for_each(|sleeper| sleeper.waker.wake());
     }
 }

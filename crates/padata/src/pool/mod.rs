@@ -1,10 +1,12 @@
 //! The threads behind an instance. They know nothing about items.
 
 mod crew;
+mod locality;
 mod monitor;
 mod placement;
 
 pub(crate) use crew::{Crew, Duty, Job};
+pub(crate) use locality::Origin;
 pub(crate) use monitor::{Monitor, TICK, Watched};
 pub(crate) use placement::{Placement, Rights, Side, with_process_affinity};
 

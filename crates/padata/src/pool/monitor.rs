@@ -4,7 +4,7 @@
 //! between items. The monitor notices when a bet is lost. It runs no stage, so it is never stuck.
 
 use super::placement::Placement;
-use crate::sys::barrier;
+use cpukit::barrier;
 use cpukit::clock::{self, MILLISECOND};
 use cpukit::sync::{Mutex, Relaxed};
 use cpukit::thread::{self, JoinHandle, Parker};

@@ -6,6 +6,7 @@
 //! between calls, so no call starts in one set and ends in another.
 
 use super::crew::Duty;
+use super::locality::Whereabouts;
 use crate::error::ConfigError;
 use crate::raw::staffing::MAX_THREADS;
 use cpukit::affinity::{self, CPU_LIMIT, Cpus};
@@ -100,8 +101,8 @@ impl Placement {
         Ok(usable)
     }
 
-    /// Moves a crew's thread to where it belongs, and returns the generation that it followed.
-    pub(super) fn place_thread(&self, duty: Duty, index: usize) -> u64 {
+    /// Moves a crew's thread to where it belongs.
+    pub(super) fn place_thread(&self, duty: Duty, index: usize) -> Whereabouts {
         IS_CREW.with(|is_crew| is_crew.set(true));
         if duty != Duty::Feed {
             EMPLOYER.with(|employer| employer.set(self.address()));
@@ -111,25 +112,25 @@ impl Placement {
         } else {
             Side::Parallel
         };
-        self.place(
-            side,
-            (self.pinned && duty == Duty::Parallel).then_some(index),
-        )
+        let is_worker = duty == Duty::Parallel;
+        let (generation, cpus) = self.place(side, (self.pinned && is_worker).then_some(index));
+        Whereabouts::new(generation, cpus.filter(|_| is_worker && !self.pinned))
     }
 
     pub(super) fn place_monitor(&self) -> u64 {
         EMPLOYER.with(|employer| employer.set(self.address()));
-        self.place(Side::Parallel, None)
+        self.place(Side::Parallel, None).0
     }
 
-    fn place(&self, side: Side, pin_index: Option<usize>) -> u64 {
+    /// Returns the generation that it followed, and the side's CPUs.
+    fn place(&self, side: Side, pin_index: Option<usize>) -> (u64, Option<Cpus>) {
         let sets = self.sets.lock();
         let generation = self.generation();
         let cpus = sets[side as usize].clone().or_else(|| self.home.clone());
         drop(sets);
         // The set was accepted when it was given. If its CPUs have all been taken away since, the
         // thread stays where the kernel has put it, as running threads do.
-        let _ = match (cpus, pin_index) {
+        let _ = match (&cpus, pin_index) {
             (Some(cpus), Some(index)) => cpus
                 .iter()
                 .cycle()
@@ -137,7 +138,7 @@ impl Placement {
                 .map(|&cpu| affinity::pin(cpu)),
             (cpus, _) => cpus.as_ref().map(affinity::restrict),
         };
-        generation
+        (generation, cpus)
     }
 
     fn address(&self) -> usize {

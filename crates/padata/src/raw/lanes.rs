@@ -7,7 +7,7 @@
 //! light side, so an item costs it no atomic read-modify-write.
 
 use super::cursors::Cursors;
-use crate::sys::barrier::Light;
+use cpukit::barrier::Light;
 use cpukit::sync::{Acquire, AtomicBool, AtomicU64, AtomicUsize, Mutex, Relaxed, Release};
 use cpukit::thread;
 use crossbeam_utils::CachePadded;

@@ -3,7 +3,7 @@
 //! The holder marks itself inside and then loads `revoked`. The revoker stores `revoked` and then
 //! loads the mark. With a barrier between on both sides, at least one of them backs off.
 
-use crate::sys::barrier;
+use cpukit::barrier;
 use cpukit::sync::{Acquire, AtomicBool, Mutex, Relaxed, Release, UnsafeCell};
 use std::sync::Arc;
 

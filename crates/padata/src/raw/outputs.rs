@@ -2,7 +2,7 @@
 
 use super::cursors::{Cursors, Stamp};
 use super::slots::{Slot, Wheel};
-use crate::sys::prefetch::{Intent, prefetch};
+use cpukit::prefetch::{Intent, prefetch};
 use cpukit::sync::{AcqRel, AtomicU8, OrderedArc};
 use cpukit::unwind;
 use std::sync::Arc;

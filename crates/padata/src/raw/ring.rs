@@ -5,7 +5,7 @@ use super::inputs::{Inputs, Writer};
 use super::lanes::Claim;
 use super::outputs::{Outputs, Reader, Vacancy};
 use super::slots::Wheel;
-use crate::sys::prefetch::{Intent, prefetch};
+use cpukit::prefetch::{Intent, prefetch};
 use cpukit::sync::OrderedArc;
 use std::sync::Arc;
 

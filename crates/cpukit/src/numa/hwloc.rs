@@ -1,4 +1,4 @@
-//! The machine's NUMA nodes, by the numbers that the operating system gives them.
+//! The nodes as hwloc sees them.
 
 use crate::affinity::Cpus;
 use crate::fork::PerProcess;
@@ -36,13 +36,11 @@ impl Nodes {
         (cpus.len() > 1).then_some(Self { topology, cpus })
     }
 
-    /// The CPUs of `allowed` that are local to `node`, unless there are none.
-    pub fn cpus_within(&self, node: usize, allowed: &Cpus) -> Option<Cpus> {
+    pub(super) fn cpus_within(&self, node: usize, allowed: &Cpus) -> Option<Cpus> {
         Some(self.cpus.get(&node)? & allowed).filter(|cpus| !cpus.is_empty())
     }
 
-    /// The node that the calling thread is running on.
-    pub fn current(&self) -> Option<usize> {
+    pub(super) fn current(&self) -> Option<usize> {
         let cpu = crate::affinity::running_on().or_else(|| {
             let last = self.topology.last_cpu_location(CpuBindingFlags::THREAD);
             last.ok()?.first_set().map(usize::from)

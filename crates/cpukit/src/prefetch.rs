@@ -4,16 +4,20 @@ const LINE: usize = 64;
 /// More would push the caller's own data out of the first-level cache.
 const MOST_BYTES: usize = 8 << 10;
 
-#[derive(Clone, Copy)]
-pub(crate) enum Intent {
+/// What will be done with the lines.
+#[derive(Clone, Copy, Debug)]
+pub enum Intent {
+    /// Other cores may keep their copies.
     Read,
+    /// Other cores lose their copies.
     Write,
 }
 
+/// Covers the start of a large value.
 #[inline]
-pub(crate) fn prefetch<E>(entries: &[E], intent: Intent) {
-    for offset in (0..size_of_val(entries).min(MOST_BYTES)).step_by(LINE) {
-        prefetch_line(entries.as_ptr().addr() + offset, intent);
+pub fn prefetch<T: ?Sized>(value: &T, intent: Intent) {
+    for offset in (0..size_of_val(value).min(MOST_BYTES)).step_by(LINE) {
+        prefetch_line(std::ptr::from_ref(value).addr() + offset, intent);
     }
 }
 

@@ -4,20 +4,21 @@
 //! [`store_load_fence`]s. They start as exactly that. Once
 //! [`accelerate`] has taken effect, `light` is free and `heavy` is a `membarrier` call.
 
-use cpukit::sync::store_load_fence;
+use crate::sync::store_load_fence;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-pub(crate) use imp::{accelerate, heavy};
+pub use imp::{accelerate, heavy};
 
 /// The light barrier in the form that it needs now. That form stays correct, so a loop can keep it.
-#[derive(Clone, Copy)]
-pub(crate) struct Light {
+#[derive(Clone, Copy, Debug)]
+pub struct Light {
     fences: bool,
 }
 
 impl Light {
+    /// Free if the process has been accelerated.
     #[inline]
-    pub(crate) fn current() -> Self {
+    pub fn current() -> Self {
         Self {
             fences: !imp::is_asymmetric(),
         }
@@ -25,15 +26,16 @@ impl Light {
 
     /// The other side of this form of the barrier. Returns false if the kernel refuses it.
     #[must_use]
-    pub(crate) fn heavy(self) -> bool {
+    pub fn heavy(self) -> bool {
         if self.fences {
             store_load_fence();
         }
         self.fences || heavy()
     }
 
+    /// Pairs with [`heavy`](Self::heavy).
     #[inline]
-    pub(crate) fn barrier(self) {
+    pub fn barrier(self) {
         if self.fences {
             store_load_fence();
         }
@@ -41,14 +43,15 @@ impl Light {
     }
 }
 
+/// Pairs with [`heavy`].
 #[inline]
-pub(crate) fn light() {
+pub fn light() {
     Light::current().barrier();
 }
 
 #[cfg(all(target_os = "linux", not(loom), not(miri)))]
 mod imp {
-    use cpukit::sync::{Acquire, AtomicU8, Relaxed, Release, store_load_fence};
+    use crate::sync::{Acquire, AtomicU8, Relaxed, Release, store_load_fence};
     use crossbeam_utils::CachePadded;
     use rustix::thread::{MembarrierCommand, membarrier};
     use std::sync::Once;
@@ -69,7 +72,7 @@ mod imp {
 
     /// Returns false if it could not order the other threads.
     #[must_use]
-    pub(crate) fn heavy() -> bool {
+    pub fn heavy() -> bool {
         store_load_fence();
         match MODE.load(Relaxed) {
             FENCES => true,
@@ -86,10 +89,10 @@ mod imp {
     }
 
     /// Registration blocks for milliseconds, so it gets a short-lived thread.
-    pub(crate) fn accelerate() {
+    pub fn accelerate() {
         static STARTED: Once = Once::new();
         // Without that thread the fences stay, which is only slower.
-        STARTED.call_once(|| drop(cpukit::thread::spawn("padata-setup".into(), register)));
+        STARTED.call_once(|| drop(crate::thread::spawn("cpukit-setup".into(), register)));
     }
 
     fn register() {
@@ -106,6 +109,7 @@ mod imp {
 }
 
 #[cfg(not(all(target_os = "linux", not(loom), not(miri))))]
+#[expect(missing_docs, reason = "as on Linux")]
 mod imp {
     #[inline]
     pub(super) fn is_asymmetric() -> bool {
@@ -113,10 +117,10 @@ mod imp {
     }
 
     #[must_use]
-    pub(crate) fn heavy() -> bool {
+    pub fn heavy() -> bool {
         super::store_load_fence();
         true
     }
 
-    pub(crate) fn accelerate() {}
+    pub fn accelerate() {}
 }

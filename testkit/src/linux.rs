@@ -1,0 +1,121 @@
+//! Reading and setting what Linux allows a thread.
+
+use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use std::fs;
+use std::path::PathBuf;
+
+pub fn affinity() -> Vec<usize> {
+    let mask = sched_getaffinity(None).unwrap();
+    (0..CpuSet::MAX_CPU)
+        .filter(|&cpu| mask.is_set(cpu))
+        .take(mask.count() as usize)
+        .collect()
+}
+
+pub fn confine_this_thread(cpus: impl IntoIterator<Item = usize>) {
+    let mut mask = CpuSet::new();
+    cpus.into_iter().for_each(|cpu| mask.set(cpu));
+    sched_setaffinity(None, &mask).unwrap();
+}
+
+pub fn pin_this_thread(cpu: usize) {
+    confine_this_thread([cpu]);
+}
+
+/// How many of the process's threads have a name that starts so.
+pub fn threads_named(prefix: &str) -> usize {
+    let name = |task: fs::DirEntry| fs::read_to_string(task.path().join("comm")).ok();
+    let names = (fs::read_dir("/proc/self/task").unwrap()).filter_map(|task| name(task.ok()?));
+    names.filter(|name| name.starts_with(prefix)).count()
+}
+
+/// A size in a file such as `/proc/self/status`.
+pub fn bytes_of(file: &str, field: &str) -> usize {
+    let text = fs::read_to_string(file).unwrap();
+    let value = text
+        .lines()
+        .find_map(|line| line.strip_prefix(field)?.strip_prefix(':'));
+    1024 * value
+        .unwrap()
+        .trim_end_matches("kB")
+        .trim()
+        .parse::<usize>()
+        .unwrap()
+}
+
+pub fn resident_bytes() -> usize {
+    bytes_of("/proc/self/status", "VmRSS")
+}
+
+/// Runs `child` in a forked copy of this process, and fails unless it returns.
+#[track_caller]
+pub fn in_a_fork(child: impl FnOnce()) {
+    // SAFETY: the tests that call this have a process to themselves, and glibc's allocator survives
+    // a fork. The child never returns from here.
+    let status = unsafe {
+        let pid = libc::fork();
+        if pid == 0 {
+            libc::alarm(crate::PATIENCE.as_secs() as u32);
+            let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(child));
+            libc::_exit(outcome.is_err().into());
+        }
+        let mut status = -1;
+        libc::waitpid(pid, &mut status, 0);
+        status
+    };
+    assert_eq!(status, 0, "the forked child failed");
+}
+
+/// Makes these system calls fail with `EPERM`, on this thread and those that it starts.
+pub fn refuse_system_calls(calls: &[i64]) {
+    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+    let filter = SeccompFilter::new(
+        calls.iter().map(|&call| (call, Vec::new())).collect(),
+        SeccompAction::Allow,
+        SeccompAction::Errno(libc::EPERM as u32),
+        std::env::consts::ARCH.try_into().unwrap(),
+    );
+    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+}
+
+pub fn refuse_new_threads() {
+    refuse_system_calls(&[libc::SYS_clone, libc::SYS_clone3]);
+}
+
+/// The machine that `cargo xtask vm-test` boots: CPUs 0–3 are on node 0, and 4–7 on node 1.
+#[derive(Clone, Copy)]
+pub struct Guest(());
+
+impl Guest {
+    /// Runs `test` in a process of its own. Refuses on any other machine, which it would disturb.
+    pub fn test(test: impl FnOnce(Self)) {
+        let command_line = fs::read_to_string("/proc/cmdline").unwrap();
+        assert!(
+            command_line.contains("vm_test_guest"),
+            "run this with `cargo xtask vm-test`"
+        );
+        crate::in_own_process(|| test(Self(())));
+    }
+
+    pub fn cpus_of(self, node: usize) -> Vec<usize> {
+        (4 * node..4 * node + 4).collect()
+    }
+
+    /// Moves the process into a new cgroup, and returns a way to set that group's files.
+    pub fn enter_cgroup(self) -> impl Fn(&str, &str) + Sync {
+        let group = PathBuf::from(format!("/sys/fs/cgroup/{}", std::process::id()));
+        fs::create_dir(&group).unwrap();
+        let set = move |file: &str, value: &str| fs::write(group.join(file), value).unwrap();
+        set("cgroup.procs", "0");
+        set
+    }
+
+    /// Takes a CPU offline while `meanwhile` runs.
+    pub fn without_cpu(self, cpu: usize, meanwhile: impl FnOnce()) {
+        let switch = format!("/sys/devices/system/cpu/cpu{cpu}/online");
+        fs::write(&switch, "0").unwrap();
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(meanwhile));
+        fs::write(&switch, "1").unwrap();
+        outcome.unwrap();
+    }
+}
