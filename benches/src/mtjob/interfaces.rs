@@ -132,11 +132,10 @@ fn numbers(table: &mut Table<'_>, size: &str, len: usize) {
     );
     let shared = std::cell::RefCell::new(vec![0_u64; len]);
     let filled = |fill: &dyn Fn(&mut [u64])| {
-        (
-            fill(black_box(&mut shared.borrow_mut())),
-            shared.borrow()[len - 1],
-        )
-            .1
+        let mut all = shared.borrow_mut();
+        all[len - 1] = 0;
+        fill(black_box(&mut all));
+        all[len - 1]
     };
     table.interface(
         &format!("fill, {size}"),

@@ -3,6 +3,20 @@
 
 use std::ops::Range;
 
+/// Settings and thread counts are mostly powers of two, and a division shows in a small job's time.
+#[inline]
+pub(crate) fn quotient(dividend: usize, divisor: usize) -> usize {
+    match divisor & divisor.wrapping_sub(1) {
+        0 => dividend >> divisor.trailing_zeros(),
+        _ => dividend / divisor,
+    }
+}
+
+#[inline]
+pub(crate) fn quotient_rounded_up(dividend: usize, divisor: usize) -> usize {
+    (dividend.checked_sub(1)).map_or(0, |less| quotient(less, divisor) + 1)
+}
+
 /// Cuts fall on indices that leave `phase` when divided by `period`.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Alignment {
@@ -44,7 +58,7 @@ impl Alignment {
     /// How far `index` is past the last aligned place.
     #[inline]
     fn overshoot(self, index: usize) -> usize {
-        let residue = index % self.period;
+        let residue = index - quotient(index, self.period) * self.period;
         (residue.checked_sub(self.phase)).unwrap_or_else(|| residue + (self.period - self.phase))
     }
 }
@@ -61,7 +75,8 @@ pub struct Grid {
 impl Grid {
     #[inline]
     pub(crate) fn new(range: Range<usize>, alignment: Alignment, min_chunk: usize) -> Self {
-        match min_chunk.max(1).checked_next_multiple_of(alignment.period) {
+        match quotient_rounded_up(min_chunk.max(1), alignment.period).checked_mul(alignment.period)
+        {
             Some(step) => {
                 let first_len = step - alignment.overshoot(range.start);
                 Self::with_step(range, first_len, step)
@@ -78,7 +93,7 @@ impl Grid {
             end: range.start + len,
             first_len,
             step,
-            cells: usize::from(len > 0) + len.saturating_sub(first_len).div_ceil(step),
+            cells: usize::from(len > 0) + quotient_rounded_up(len.saturating_sub(first_len), step),
         }
     }
 

@@ -143,7 +143,7 @@ fn two_callers_reuse_a_gate_under_a_late_helper() {
 fn three_threads_claim_each_cell_once() {
     check(Some(2), || {
         let mut cursors = Cursors::default();
-        cursors.divide(4, 2, &[]);
+        cursors.divide(4, 2, 0, &[]);
         let cursors = Arc::new(cursors);
         let claimant = |seat| {
             let cursors = cursors.clone();

@@ -141,8 +141,14 @@ fn every_range_is_undone_even_if_undo_panics() {
     let (meeting, mut undone) = (Meeting::of(2), Vec::new());
     // Each thread completes the first index of its half, and fails on the second.
     let work = |chunk: std::ops::Range<usize>| match chunk.start % 2 {
-        0 => Ok(sleep(A_MOMENT)),
-        _ => Err(meeting.attend()),
+        0 => {
+            sleep(A_MOMENT);
+            Ok(())
+        }
+        _ => {
+            meeting.attend();
+            Err(())
+        }
     };
     let undo = |range| {
         undone.push(range);

@@ -41,7 +41,8 @@ fn region(memory: &mut [u8], page_size: usize) -> Region<'_> {
 #[test]
 fn prefault_backs_every_page_and_keeps_the_contents() {
     in_own_process(|| {
-        let ways: [fn(&mut [u8]) -> std::io::Result<()>; 3] = [
+        type Prefault = fn(&mut [u8]) -> std::io::Result<()>;
+        let ways: [Prefault; 3] = [
             memory::prefault,
             |bytes| Job::slice_mut(bytes).min_chunk(1).align(7).prefault(),
             |bytes| Job::region(region(bytes, 4096)).prefault(),
@@ -59,11 +60,9 @@ fn prefault_backs_every_page_and_keeps_the_contents() {
                 way(&mut memory[3..]).unwrap();
                 let mut backed = vec![0_u8; len.div_ceil(rustix::param::page_size())];
                 // SAFETY: the range is mapped, and there is a byte for each of its pages.
-                assert_eq!(
-                    unsafe { libc::mincore(memory.as_mut_ptr().cast(), len, backed.as_mut_ptr()) },
-                    0
-                );
-                assert!(backed.iter().all(|page| page & 1 == 1));
+                let status =
+                    unsafe { libc::mincore(memory.as_mut_ptr().cast(), len, backed.as_mut_ptr()) };
+                assert!(status == 0 && backed.iter().all(|page| page & 1 == 1));
                 assert_eq!((memory[3], memory[len / 2], memory[len - 1]), (0, 7, 0));
             }
         }

@@ -133,7 +133,8 @@ proptest! {
     #[test]
     fn every_input_gives_each_element_at_its_offset(len in 0..400_usize, settings in settings(0..20_usize)) {
         let values = || Vec::from_iter(0..len);
-        let check = |run: &dyn Fn(&(dyn Fn(usize, Vec<usize>) + Sync))| {
+        type See<'a> = dyn Fn(usize, Vec<usize>) + Sync + 'a;
+        let check = |run: &dyn Fn(&See<'_>)| {
             let log = Log::default();
             run(&|offset, chunk| {
                 assert!(chunk.iter().copied().eq(offset..offset + chunk.len()));

@@ -10,11 +10,14 @@ pub(crate) enum Fault<E> {
     Cancelled,
 }
 
-/// Shared by a run's threads.
+/// Shared by a run's threads. `stopped` comes first, to share a cache line with the run's header.
+#[repr(C)]
 pub(super) struct Faults<E> {
     stopped: AtomicBool,
     /// In order of arrival, each with the chunk that it spoiled.
     list: Mutex<Vec<(Fault<E>, Range<usize>)>>,
+    /// What threads had claimed and not started when they stopped.
+    handed_back: Mutex<Vec<Range<usize>>>,
 }
 
 impl<E> Default for Faults<E> {
@@ -22,6 +25,7 @@ impl<E> Default for Faults<E> {
         Self {
             stopped: AtomicBool::new(false),
             list: Mutex::default(),
+            handed_back: Mutex::default(),
         }
     }
 }
@@ -39,22 +43,28 @@ impl<E> Faults<E> {
         list.push((fault, spoiled));
     }
 
-    #[inline]
-    pub(super) fn into_ending(
-        self,
-        whole: Range<usize>,
-        unclaimed: Vec<Range<usize>>,
-    ) -> Ending<E> {
-        if !self.stopped() {
-            return Ending::success();
-        }
+    #[cold]
+    pub(super) fn hand_back(&self, unstarted: Range<usize>) {
+        self.handed_back.lock().push(unstarted);
+    }
+
+    /// Everything that no chunk was given, in ascending order.
+    #[cold]
+    pub(super) fn unstarted(&self, mut unclaimed: Vec<Range<usize>>) -> Vec<Range<usize>> {
+        unclaimed.append(&mut self.handed_back.lock());
+        unclaimed.sort_by_key(|range| range.start);
+        unclaimed
+    }
+
+    #[cold]
+    pub(super) fn ending(&self, whole: Range<usize>, unstarted: &[Range<usize>]) -> Ending<E> {
         let mut list = std::mem::take(&mut *self.list.lock());
-        if unclaimed.is_empty() {
+        if unstarted.is_empty() {
             // It came too late to stop anything.
             list.retain(|(fault, _)| !matches!(fault, Fault::Cancelled));
         }
         let (mut faults, mut missing): (Vec<_>, Vec<_>) = list.into_iter().unzip();
-        missing.extend(unclaimed);
+        missing.extend_from_slice(unstarted);
         faults.sort_by_key(|fault| match fault {
             Fault::Panic(_) => 0,
             Fault::Error(_) => 1,

@@ -33,6 +33,7 @@ pub(crate) struct Steps<W, F> {
     pub(crate) finish: F,
 }
 
+/// In this order, so that a helper needs few of the cache lines that the caller has written.
 #[repr(C)]
 struct Run<'a, I, C, T, E, W, F> {
     input: &'a I,
@@ -53,6 +54,8 @@ struct Hand<L, T> {
     segment: usize,
     /// The chunk that is running, or that failed.
     running: Range<usize>,
+    /// The rest of its claim.
+    unstarted: Range<usize>,
 }
 
 /// Returns once every thread has left. Panics in the user's code are caught.
@@ -98,7 +101,7 @@ where
         watched: C::POSSIBLE || settings.progress.is_some(),
         buffered: I::WALKED,
     };
-    let schedule = Schedule::new(outline, &settings.helpers);
+    let mut schedule = Schedule::new(&outline, &settings.helpers);
     let reporter = settings.progress.as_mut().map(Reporter::new);
     let done = crossbeam_utils::CachePadded::new(AtomicUsize::new(0));
 
@@ -118,20 +121,24 @@ where
         steps,
         tally: PhantomData,
     };
-    run.seating = Seating::divide(&mut run.share, &settings.nodes);
-    settings.helpers.enclose(|| run.lead(schedule, reporter));
+    run.seating = Seating::divide(&mut run.share, schedule.head_start(), &settings.nodes);
+    settings
+        .helpers
+        .enclose(|| run.lead(&mut schedule, reporter));
 
-    let Run { faults, share, .. } = run;
-    let unclaimed = match faults.stopped() {
-        true => input.unclaimed(&share),
-        false => Vec::new(),
+    let (ending, unstarted) = match run.faults.stopped() {
+        true => {
+            let unstarted = run.faults.unstarted(run.input.unclaimed(&run.share));
+            (run.faults.ending(grid.range(), &unstarted), unstarted)
+        }
+        false => (Ending::success(), Vec::new()),
     };
     #[expect(unsafe_code)]
-    // SAFETY: every thread has left, and they leave nothing unclaimed unless they were stopped.
+    // SAFETY: every thread has left, and they leave nothing unstarted unless they were stopped.
     unsafe {
-        input.close(&unclaimed);
+        input.close(&unstarted);
     }
-    faults.into_ending(grid.range(), unclaimed)
+    ending
 }
 
 impl<I, C, T, E, W, F> Run<'_, I, C, T, E, W, F>
@@ -143,7 +150,7 @@ where
     W: for<'c> Fn(&mut T, usize, Chunk<'c, I>) -> Result<(), E> + Sync,
     F: Fn(T) + Sync,
 {
-    fn lead(&self, mut schedule: Schedule<'_>, mut reporter: Option<Reporter<'_, '_>>) {
+    fn lead(&self, schedule: &mut Schedule<'_>, mut reporter: Option<Reporter<'_, '_>>) {
         let report = |reporter: &mut Option<Reporter<'_, '_>>, last| {
             if let (Some(active), Some(done)) = (&mut *reporter, self.done) {
                 if let Err(payload) = unwind::catch(|| active.report(done.load(Relaxed), last)) {
@@ -170,6 +177,7 @@ where
             tally: T::default(),
             segment: self.seating.start(&self.share, seat),
             running: 0..0,
+            unstarted: 0..0,
         };
         driver(&mut |ask| {
             let fault = match unwind::catch(|| self.step(&mut hand, seat, ask)) {
@@ -180,6 +188,9 @@ where
             self.faults.record(fault, hand.running.clone());
             Ran::Stopped
         });
+        if !hand.unstarted.is_empty() {
+            self.faults.hand_back(hand.unstarted);
+        }
         let Hand { local, tally, .. } = hand;
         let finished = unwind::catch(|| (self.steps.finish)(tally));
         for outcome in [finished, unwind::catch(|| drop(local))] {
@@ -197,29 +208,40 @@ where
         mut ask: Ask,
     ) -> Result<Ran, Fault<E>> {
         let mut cells = 0_usize;
-        while ask.most > 0 {
+        let mut number = 0;
+        while ask.most > 0 || !hand.unstarted.is_empty() {
             if self.faults.stopped() {
                 return Ok(Ran::Stopped);
             }
             if self.cancel.is_raised() {
                 return Err(Fault::Cancelled);
             }
-            let claim = (self.input).claim(&self.share, &mut hand.segment, &mut hand.local, ask);
-            let Some(claim) = claim else {
-                return Ok(Ran::Out);
+            if hand.unstarted.is_empty() {
+                let claim =
+                    (self.input).claim(&self.share, &mut hand.segment, &mut hand.local, ask);
+                let Some(claim) = claim else {
+                    return Ok(Ran::Out);
+                };
+                self.seating.follow(&self.share, seat, hand.segment);
+                (hand.unstarted, number) = (claim.range, claim.number);
+                cells = cells.saturating_add(claim.cells);
+                ask.most = ask.most.saturating_sub(claim.cells);
+            }
+            let end = match self.share.cut {
+                Cut::Fixed if !I::WALKED => self.share.grid.boundary(number + 1),
+                _ => hand.unstarted.end,
             };
-            self.seating.follow(&self.share, seat, hand.segment);
-            hand.running = claim.range.clone();
+            let range = std::mem::replace(&mut hand.unstarted.start, end)..end;
+            hand.running = range.clone();
             #[expect(unsafe_code)]
-            // SAFETY: the input is open, and the claim is new and on a share of its range.
-            let chunk = unsafe { self.input.chunk(&mut hand.local, claim.range) };
-            (self.steps.work)(&mut hand.tally, claim.number, chunk).map_err(Fault::Error)?;
+            // SAFETY: the input is open, and this is a new part of a claim on a share of its range.
+            let chunk = unsafe { self.input.chunk(&mut hand.local, range) };
+            (self.steps.work)(&mut hand.tally, number, chunk).map_err(Fault::Error)?;
             let finished = std::mem::take(&mut hand.running);
             if let Some(done) = self.done {
                 done.fetch_add(finished.len(), Relaxed);
             }
-            cells = cells.saturating_add(claim.cells);
-            ask.most = ask.most.saturating_sub(claim.cells);
+            number += 1;
         }
         Ok(Ran::Cells(cells))
     }
@@ -237,9 +259,7 @@ where
     fn help(&self, seat: usize, driver: &mut Driver<'_>) {
         // The caller has just written these. One wait for all of them is most of a small job's gain.
         prefetch(&self.input, Intent::Read);
-        prefetch(&self.faults, Intent::Read);
         prefetch(&self.share.grid, Intent::Read);
-        prefetch(self.input, Intent::Read);
         self.share.cursors.prefetch(seat);
         self.attend(seat, driver);
     }

@@ -17,13 +17,19 @@ pub(super) struct Seating {
 impl Seating {
     /// Sets up the share's cursors.
     #[inline]
-    pub(super) fn divide(share: &mut Share, nodes: &[(usize, Range<usize>)]) -> Self {
+    pub(super) fn divide(
+        share: &mut Share,
+        head_start: usize,
+        nodes: &[(usize, Range<usize>)],
+    ) -> Self {
         if nodes.is_empty() {
-            share.cursors.divide(share.grid.cells(), share.threads, &[]);
+            share
+                .cursors
+                .divide(share.grid.cells(), share.threads, head_start, &[]);
             return Self::default();
         }
         let changes = node_changes(&share.grid, nodes);
-        (share.cursors).divide(share.grid.cells(), share.threads, &changes);
+        (share.cursors).divide(share.grid.cells(), share.threads, 0, &changes);
         Self {
             by_node: true,
             origin: (share.cursors.first_on(numa::current(), 0)).unwrap_or(0),

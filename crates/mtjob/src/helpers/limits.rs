@@ -27,7 +27,7 @@ impl Limits {
         }
     }
 
-    /// Checks the calling thread against all but the cgroup, in under a microsecond.
+    /// Checks the calling thread against all but the cgroup, in a microsecond or two.
     pub(super) fn still_hold(&self) -> bool {
         os::Attributes::read() == self.attributes
     }

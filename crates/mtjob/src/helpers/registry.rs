@@ -4,13 +4,13 @@ use super::crew::Crew;
 use super::limits::Limits;
 use super::private::{self, Style};
 use cpukit::affinity::Cpus;
-use cpukit::clock::{MICROSECOND, MILLISECOND};
+use cpukit::clock::MILLISECOND;
 use cpukit::fork::{PerProcess, Process};
 use std::cell::RefCell;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// How long a caller trusts the limits that take a system call to read.
-const QUICK_REFRESH: u64 = 100 * MICROSECOND;
+const QUICK_REFRESH: u64 = MILLISECOND;
 /// The same for those that take tens of microseconds in `/proc` and `/sys`.
 const FULL_REFRESH: u64 = 50 * MILLISECOND;
 /// A pool that is in use is looked up at every full refresh, so one that was not is idle.

@@ -98,7 +98,7 @@ mod sealed {
     pub struct Claim {
         pub(crate) range: Range<usize>,
         pub(crate) cells: usize,
-        /// Counts chunks from zero, under [`Cut::Fixed`].
+        /// Counts chunks from zero, under [`Cut::Fixed`]. There each cell is a chunk, unless walked.
         pub(crate) number: usize,
     }
 
@@ -124,10 +124,6 @@ mod sealed {
             _: &mut Self::Local,
             ask: Ask,
         ) -> Option<Claim> {
-            let ask = match share.cut {
-                Cut::ByTime => ask,
-                Cut::Fixed => Ask::exactly(1),
-            };
             let cells = share.cursors.claim(segment, ask)?;
             Some(Claim {
                 cells: cells.len(),
@@ -138,8 +134,8 @@ mod sealed {
 
         /// # Safety
         ///
-        /// The input is open, and `range` is from a claim on a share of [`range`](Self::range)
-        /// that has not been passed here before.
+        /// The input is open, and `range` is within a claim on a share of [`range`](Self::range).
+        /// None of it has been passed here before.
         unsafe fn chunk<'c>(
             &'c self,
             local: &'c mut Self::Local,
@@ -157,7 +153,7 @@ mod sealed {
 
         /// # Safety
         ///
-        /// The input is open, and `unclaimed` is as the method of that name gives it now.
+        /// The input is open, and `unclaimed` is in ascending order and was never part of a chunk.
         unsafe fn close(&mut self, _unclaimed: &[Range<usize>]) {}
 
         fn done<'c>(&'c mut self, range: Range<usize>) -> Done<'c, Self>;

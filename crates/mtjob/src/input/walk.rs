@@ -9,7 +9,7 @@ use std::{fmt, vec};
 /// A buffer stays within the first-level cache, unless one cell is larger.
 const BUFFER_BYTES: usize = 32 << 10;
 /// With no length to divide up, fixed chunks start at one cell and double after this many.
-const CHUNKS_A_DOUBLING: usize = 64;
+const CHUNKS_A_DOUBLING: usize = 16;
 const MOST_DOUBLINGS: usize = 10;
 
 /// The input of [`Job::walk`](crate::Job::walk).

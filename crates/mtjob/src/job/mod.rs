@@ -8,7 +8,7 @@ mod run;
 
 use crate::cancel::{Never, When};
 use crate::execute::Progress;
-use crate::grid::{Alignment, Grid};
+use crate::grid::{Alignment, Grid, quotient};
 use crate::helpers::{Helpers, Pool};
 use crate::input::{Contiguous, Input, Items, Rows, SliceMut, Walk, WithState};
 use crate::plan::Plan;
@@ -58,7 +58,7 @@ impl Settings<'_> {
     /// The most threads that `len` indices are worth.
     #[inline]
     pub(crate) fn threads_for(&self, len: usize) -> usize {
-        let threads = (len / self.min_chunk.max(self.alignment.period())).max(1);
+        let threads = quotient(len, self.min_chunk.max(self.alignment.period())).max(1);
         match self.max_threads {
             0 => threads,
             most => threads.min(most),

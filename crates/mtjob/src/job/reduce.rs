@@ -2,13 +2,16 @@
 //!
 //! The chunks are fixed, and are the leaves of a binary tree. Whichever thread holds both children
 //! of a node combines them, so the order of operations depends only on the number of leaves. Each
-//! thread holds about one value for each level of the tree.
+//! thread holds a few values, and about one more for each level of the tree.
 
 use super::Job;
 use crate::cancel::{Cancellation, Cancelled, ReportsAs};
 use crate::input::{Chunk, Cut, Input};
 use cpukit::sync::Mutex;
 use std::collections::BTreeMap;
+
+/// A thread looks for other threads' siblings of its subtrees only once it has this many.
+const MOST_HELD: usize = 8;
 
 impl<I: Input, C: Cancellation> Job<'_, I, C> {
     /// Maps each chunk to a value, and combines the values from left to right. Gives `None` for an
@@ -92,12 +95,13 @@ struct Tree<R, F> {
 }
 
 impl<R, F: Fn(R, R) -> R> Tree<R, F> {
-    /// `run` holds the subtrees of the leaves that this thread has just done, one after another.
+    /// `run` holds the subtrees of the leaves that this thread has done lately.
     #[inline]
     fn add(&self, run: &mut Vec<Subtree<R>>, leaf: usize, value: R) {
-        if run
-            .last()
-            .is_some_and(|last| last.first + last.width != leaf)
+        if run.len() >= MOST_HELD
+            && run
+                .last()
+                .is_some_and(|last| last.first + last.width != leaf)
         {
             self.hand_in(run);
         }

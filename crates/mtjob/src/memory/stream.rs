@@ -98,7 +98,10 @@ mod tests {
             let mut bytes = vec![0; offset + len * SIZE + LINE];
             let mut expected = bytes.clone();
             expected[offset..][..len * SIZE].copy_from_slice(&value.repeat(len));
-            fill(bytes[offset..][..len * SIZE].as_chunks_mut().0, value);
+            fill(
+                bytemuck::cast_slice_mut(&mut bytes[offset..][..len * SIZE]),
+                value,
+            );
             assert!(
                 bytes == expected,
                 "{len} values of {SIZE} bytes at {offset}"

@@ -6,6 +6,8 @@
 //!
 //! The cursors publish nothing, so they are relaxed. The gate orders the work itself.
 
+use crate::grid::quotient_rounded_up;
+use cpukit::prefetch::{Intent, prefetch};
 use cpukit::sync::{AtomicUsize, Relaxed};
 use smallvec::SmallVec;
 use std::ops::Range;
@@ -60,7 +62,7 @@ impl Segment {
         let mut next = self.next.load(Relaxed);
         while next < self.end {
             let left = self.end - next;
-            let end = next + ask.within(left / 4).min(left);
+            let end = next + ask.within(left / 2).min(left);
             match self.next.compare_exchange(next, end, Relaxed, Relaxed) {
                 Ok(_) => return Some(next..end),
                 Err(moved) => next = moved,
@@ -78,11 +80,19 @@ pub struct Cursors {
 
 impl Cursors {
     /// Splits `cells`, which is not zero, evenly between `threads` and wherever the node changes.
-    /// Each of `nodes` gives the cell from which a node applies, in ascending order.
+    /// The first thread gets `head_start` more. Each of `nodes` gives the cell from which a node applies, in ascending order.
     #[inline]
-    pub(crate) fn divide(&mut self, cells: usize, threads: usize, nodes: &[(usize, Node)]) {
-        let share = cells.div_ceil(threads.min(MOST_EVEN_SEGMENTS));
-        let (mut start, mut share_end, mut node, mut changes) = (0, share, None, nodes);
+    pub(crate) fn divide(
+        &mut self,
+        cells: usize,
+        threads: usize,
+        head_start: usize,
+        nodes: &[(usize, Node)],
+    ) {
+        let head_start = head_start.min(cells / 2);
+        let share = quotient_rounded_up(cells - head_start, threads.min(MOST_EVEN_SEGMENTS));
+        let (mut start, mut share_end, mut node, mut changes) =
+            (0, share + head_start, None, nodes);
         while start < cells {
             while let Some(((_, next), rest)) =
                 changes.split_first().filter(|(at, _)| at.0 <= start)
@@ -99,11 +109,12 @@ impl Cursors {
         }
     }
 
-    /// Asks for the segment that `seat` starts on when each thread has one.
+    /// Asks for the segment that `seat` starts on when each thread has one, and for the caller's.
     #[inline]
     pub(crate) fn prefetch(&self, seat: usize) {
         if let Some(segment) = self.segments.get(seat) {
-            cpukit::prefetch::prefetch(&segment.next, cpukit::prefetch::Intent::Write);
+            prefetch(&segment.next, Intent::Write);
+            prefetch(&self.segments[0].next, Intent::Read);
         }
     }
 
@@ -116,7 +127,8 @@ impl Cursors {
     #[inline]
     pub(crate) fn start_of(&self, seat: usize, threads: usize, origin: usize) -> usize {
         let count = self.segments.len();
-        (origin + (seat * count).div_ceil(threads)) % count
+        let start = origin + quotient_rounded_up(seat * count, threads);
+        start.checked_sub(count).unwrap_or(start)
     }
 
     #[inline]
@@ -137,7 +149,7 @@ impl Cursors {
 
     fn next_unfinished(&self, from: usize) -> Option<usize> {
         let mut elsewhere = None;
-        for index in self.round_from(from).skip(1) {
+        for index in self.round_from(from + 1) {
             if !self.segments[index].unclaimed().is_empty() {
                 if self.node_of(index) == self.node_of(from) {
                     return Some(index);
@@ -149,7 +161,8 @@ impl Cursors {
     }
 
     fn round_from(&self, from: usize) -> impl Iterator<Item = usize> {
-        (from..self.segments.len()).chain(0..from)
+        let count = self.segments.len();
+        (from..from + count).map(move |index| index.checked_sub(count).unwrap_or(index))
     }
 
     /// In ascending order. Exact once every thread has stopped claiming.

@@ -38,7 +38,6 @@ pub(crate) trait Help: Sync {
 }
 
 /// What is known of a job before it runs.
-#[derive(Clone, Copy)]
 pub(crate) struct Outline {
     /// The same for jobs that run the same code.
     pub(crate) site: usize,
@@ -55,7 +54,7 @@ pub(crate) struct Outline {
 }
 
 pub(crate) struct Schedule<'a> {
-    outline: Outline,
+    outline: &'a Outline,
     helpers: &'a Helpers,
     began: u64,
     forecast: Forecast,
@@ -64,19 +63,19 @@ pub(crate) struct Schedule<'a> {
 }
 
 impl<'a> Schedule<'a> {
-    #[inline]
-    pub(crate) fn new(outline: Outline, helpers: &'a Helpers) -> Self {
+    #[inline(always)]
+    pub(crate) fn new(outline: &'a Outline, helpers: &'a Helpers) -> Self {
         let mut schedule = Self {
             outline,
             helpers,
             began: 0,
-            forecast: Forecast::default(),
+            forecast: Forecast::NONE,
             team: None,
         };
         if outline.threads > 1 {
             schedule.began = clock::now();
-            schedule.forecast = history::forecast(&outline, schedule.began);
-            if schedule.forecast.approach != Approach::Alone {
+            schedule.forecast = history::forecast(outline, schedule.began);
+            if schedule.forecast.approach() != Approach::Alone {
                 schedule.team = Some(Team::gather(helpers, outline.threads, schedule.began));
             }
         }
@@ -89,26 +88,30 @@ impl<'a> Schedule<'a> {
         self.team.as_ref().map_or(1, Team::threads)
     }
 
+    /// How many more cells the caller should start with than a helper.
+    #[inline]
+    pub(crate) fn head_start(&self) -> usize {
+        match self.forecast.approach() {
+            Approach::Dash { head_start } => self.forecast.cells_in(head_start.into()),
+            _ => 0,
+        }
+    }
+
     /// Runs the caller's steps to the end of the job, and returns when every helper has left.
     pub(crate) fn lead(&mut self, step: &mut Step<'_>, help: &dyn Help) {
-        let end = match self.forecast.approach {
+        let end = match self.forecast.approach() {
             Approach::Alone => (self.try_alone(step)).unwrap_or_else(|| self.share(step, help)),
             _ if self.threads() > 1 => self.share(step, help),
             _ => return self.solo(step),
         };
         if matches!(end, Ran::Out) {
-            history::record(
-                &self.outline,
-                self.began,
-                self.forecast.approach,
-                self.threads(),
-            );
+            history::record(self.outline, &self.forecast, self.began, self.threads());
         }
     }
 
     fn solo(&self, step: &mut Step<'_>) {
         if self.outline.watched || self.outline.buffered {
-            Pace::new(&Forecast::default(), LONGEST_STEP).run(step, |_| true);
+            Pace::new(&Forecast::NONE, LONGEST_STEP).run(step, |_| true);
         } else {
             finish(step, Ask::exactly(usize::MAX));
         }
@@ -123,7 +126,10 @@ impl<'a> Schedule<'a> {
                 end => return Some(end),
             }
             if self.forecast.is_overrun(done, clock::now() - self.began) {
-                (self.forecast.approach, self.forecast.first_step) = (Approach::Paced, 1);
+                self.forecast = Forecast {
+                    in_quick_succession: self.forecast.in_quick_succession,
+                    ..Forecast::NONE
+                };
                 return None;
             }
         }

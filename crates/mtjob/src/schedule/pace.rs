@@ -27,16 +27,15 @@ pub(super) struct Pace {
 impl Pace {
     #[inline]
     pub(super) fn new(forecast: &Forecast, longest: u64) -> Self {
-        let cells_in = |nanos: f32| (nanos / forecast.cell_nanos) as usize;
-        let ask = match forecast.approach {
-            Approach::Dash => Ask {
+        let ask = match forecast.approach() {
+            Approach::Dash { .. } => Ask {
                 most: usize::MAX,
-                least: cells_in(SHORTEST_DASH_CLAIM),
+                least: forecast.cells_in(SHORTEST_DASH_CLAIM),
             },
             _ => Ask::exactly(
                 forecast
                     .first_step
-                    .min(cells_in(SHORTEST_STEP as f32))
+                    .min(forecast.cells_in(SHORTEST_STEP as f32))
                     .max(1),
             ),
         };
