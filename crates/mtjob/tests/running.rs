@@ -120,6 +120,20 @@ fn a_plan_has_a_thread_for_each_min_chunk_or_alignment() {
 }
 
 #[test]
+fn a_job_that_started_alone_calls_every_helper_when_it_turns_slow() {
+    let (pool, meeting, chunks) = (pool(4), Meeting::of(4), Counter::default());
+    let run = |work: &(dyn Fn() + Sync)| Job::new(0..1 << 20).on(&pool).run(|_| work());
+    for _ in 0..10 {
+        run(&|| {});
+        sleep(Duration::from_micros(100));
+    }
+    run(&|| match chunks.add() {
+        1 => sleep(A_MOMENT),
+        _ => meeting.attend(),
+    });
+}
+
+#[test]
 fn long_items_run_side_by_side_again_after_one_surprise() {
     let pool = pool(2);
     let run = |work: &(dyn Fn() + Sync)| {

@@ -6,7 +6,7 @@
 //!
 //! The cursors publish nothing, so they are relaxed. The gate orders the work itself.
 
-use crate::grid::quotient_rounded_up;
+use crate::grid::{quotient, quotient_rounded_up};
 use cpukit::prefetch::{Intent, prefetch};
 use cpukit::sync::{AtomicUsize, Relaxed};
 use smallvec::SmallVec;
@@ -123,12 +123,13 @@ impl Cursors {
         (self.round_from(from)).find(|&index| self.segments[index].node == node)
     }
 
-    /// Spreads `threads` seats round the segments, with seat 0 at `origin`.
+    /// Spreads `threads` seats round the segments, with seat 0 at `origin`. A job that started
+    /// alone can come to have more seats than that.
     #[inline]
     pub(crate) fn start_of(&self, seat: usize, threads: usize, origin: usize) -> usize {
         let count = self.segments.len();
         let start = origin + quotient_rounded_up(seat * count, threads);
-        start.checked_sub(count).unwrap_or(start)
+        start - quotient(start, count) * count
     }
 
     #[inline]
