@@ -195,3 +195,28 @@ fn a_cancellation_counts_only_if_it_stopped_something() {
     let job = job().on(&pool(3)).cancel_if(|| done.get() == 4096);
     assert_eq!(job.run(|range| range.for_each(|_| _ = done.add())), Ok(()));
 }
+
+#[test]
+fn a_failed_vector_stops_before_it_drops_anything() {
+    struct Watched<'a>(&'a Counter);
+    impl Drop for Watched<'_> {
+        fn drop(&mut self) {
+            self.0.add();
+            sleep(Duration::from_millis(1));
+        }
+    }
+    let dropped = Counter::default();
+    let result = Job::new(0..400)
+        .min_chunk(50)
+        .on(&pool(2))
+        .try_collect_vec(|n| {
+            assert_eq!(dropped.get(), 0);
+            sleep(Duration::from_micros(100));
+            if n == 49 {
+                Err(n)
+            } else {
+                Ok(Watched(&dropped))
+            }
+        });
+    assert_eq!(result.err(), Some(49));
+}

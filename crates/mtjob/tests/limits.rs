@@ -119,3 +119,24 @@ fn a_sandbox_that_refuses_the_queries_still_gets_helpers() {
         assert_eq!(on_each_helper(job, || ()).len(), cpus() - 1);
     });
 }
+
+#[test]
+fn a_job_that_began_on_one_cpu_gets_helpers_when_it_has_more() {
+    in_own_process(|| {
+        let (everywhere, helped, caller) = (affinity(), Counter::default(), thread::current().id());
+        let is_done = || helped.get() > 0 || cpus() == 1;
+        pin_this_thread(everywhere[0]);
+        Job::new(0..30_000).run(|range| {
+            for _ in range {
+                match thread::current().id() == caller {
+                    true => confine_this_thread(everywhere.clone()),
+                    false => _ = helped.add(),
+                }
+                if helped.get() == 0 && everywhere.len() > 1 {
+                    sleep(Duration::from_micros(50));
+                }
+            }
+        });
+        assert!(is_done());
+    });
+}

@@ -201,3 +201,14 @@ fn releasing_a_shared_mapping_leaves_its_contents_in_the_file() {
     memory::release_mapping(mapping);
     assert!(*map() == vec![1; LARGE]);
 }
+
+#[test]
+fn values_larger_than_a_helpers_stack_can_be_filled_in() {
+    let on_a_large_stack = || {
+        let mut values = vec![[0_u8; 3 * MIB]; 32];
+        Job::slice_mut(&mut values).on(&pool(3)).fill([1; 3 * MIB]);
+        assert!(values.iter().all(|value| value[3 * MIB - 1] == 1));
+    };
+    let thread = std::thread::Builder::new().stack_size(64 * MIB);
+    thread.spawn(on_a_large_stack).unwrap().join().unwrap();
+}

@@ -188,6 +188,18 @@ proptest! {
     }
 
     #[test]
+    fn a_walk_undoes_exactly_its_completed_chunks(len in 1..200_usize, bad: prop::sample::Index, settings in settings(0..20_usize)) {
+        let (completed, mut undone) = (Log::default(), Vec::new());
+        let work = |chunk: Range<usize>| {
+            let is_good = !chunk.contains(&bad.index(len));
+            is_good.then(|| completed.add(chunk)).ok_or(())
+        };
+        let job = settings.apply(Job::walk(0..len));
+        job.try_run(|(at, items)| work(at..at + items.len()), |done| undone.push(done)).unwrap_err();
+        prop_assert_eq!(undone, merged(&completed.sorted()));
+    }
+
+    #[test]
     fn a_stopped_job_keeps_the_items_that_no_chunk_was_given(
         len in 1..400_u64, bad: prop::sample::Index, settings in settings(0..20_usize), walk: bool,
     ) {

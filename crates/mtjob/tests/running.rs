@@ -148,3 +148,47 @@ fn long_items_run_side_by_side_again_after_one_surprise() {
     let meeting = Meeting::of(2);
     run(&|| meeting.attend());
 }
+
+#[test]
+fn a_walk_whose_iterator_waits_in_rayon_does_not_reenter_itself() {
+    let (rayon, (done, finished)) = (rayon_pool(4), std::sync::mpsc::channel());
+    let pool = mtjob::Pool::new(rayon.clone());
+    thread::spawn(move || {
+        let pause = || sleep(Duration::from_micros(200));
+        for _ in 0..100 {
+            let items = (0..8).inspect(|_| _ = rayon_core::join(pause, || (pause(), pause())));
+            rayon.install(|| Job::walk(items).on(&pool).run(|_| {}));
+        }
+        done.send(())
+    });
+    finished.recv_timeout(PATIENCE).unwrap();
+}
+
+#[test]
+fn cheap_items_and_quick_jobs_do_not_make_one_chunk_of_a_slow_part() {
+    let (pool, largest) = (pool(2), Counter::default());
+    let run = |slow_from: usize, walked: bool| {
+        let work = |chunk: std::ops::Range<usize>| {
+            let slow = chunk.filter(|&n| n >= slow_from).count();
+            largest.raise_to(slow);
+            (0..slow).for_each(|_| spin(Duration::from_micros(50)));
+        };
+        match walked {
+            true => Job::walk((0..1 << 30).take_while(|&n| n < 800))
+                .on(&pool)
+                .run(|(at, items)| work(at..at + items.len())),
+            false => Job::new(0..800).on(&pool).run(work),
+        }
+    };
+    for (quick_jobs, slow_from, walked) in [(0, 500, false), (20, 500, false), (20, 0, true)] {
+        let on_a_new_thread = || {
+            for _ in 0..quick_jobs {
+                run(usize::MAX, walked);
+                sleep(Duration::from_micros(50));
+            }
+            run(slow_from, walked);
+        };
+        thread::scope(|scope| _ = scope.spawn(on_a_new_thread));
+        assert!(largest.get() <= 100);
+    }
+}

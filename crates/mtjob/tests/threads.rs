@@ -136,6 +136,14 @@ fn a_job_nested_in_one_whose_helpers_exit_leaves_none_behind() {
         let before = threads_named("");
         let outer = Job::new(0..8).exit_with_job(true);
         outer.run(|range| range.for_each(|_| assert_sums(job())));
+        let outer = || Job::new(0..8).max_threads(1).exit_with_job(true);
+        let nested = || _ = on_each_helper(job(), || ());
+        let work = |range: std::ops::Range<usize>| if range.end == 8 { Err(()) } else { Ok(()) };
+        outer()
+            .progress(|_| {})
+            .try_run(work, |_| nested())
+            .unwrap_err();
+        outer().min_chunk(3).reduce(|_| (), |(), ()| nested());
         assert_eq!(threads_named(""), before);
     });
 }

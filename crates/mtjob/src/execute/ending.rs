@@ -97,6 +97,14 @@ impl<E> Ending<E> {
         Self(None)
     }
 
+    /// Adds what failed chunks left behind to what is undone.
+    pub(crate) fn also_undoing(mut self, leftovers: impl FnOnce() -> Vec<Range<usize>>) -> Self {
+        if let Some((_, completed)) = &mut self.0 {
+            completed.append(&mut leftovers());
+        }
+        self
+    }
+
     /// After a fault, undoes every completed range, even if `undo` panics on one. Then raises the
     /// first panic, if there was any.
     #[inline]

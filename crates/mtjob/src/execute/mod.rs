@@ -73,6 +73,7 @@ where
     W: for<'c> Fn(&mut T, usize, Chunk<'c, I>) -> Result<(), E> + Sync,
     F: Fn(T) + Sync,
 {
+    settings.enclose();
     let range = input.range();
     let threads = settings.threads_for(range.len());
     // A size hint may be wrong, so it only guides the thread count.
@@ -91,14 +92,18 @@ where
     let outline = Outline {
         site: execute::<I, C, T, E, W, F> as fn(_, _, _, _) -> _ as usize,
         threads: threads.min(grid.cells()),
-        len: range.len(),
+        len: if input.is_exact() {
+            range.len()
+        } else {
+            usize::MAX
+        },
         cells: if I::WALKED {
             range.len() / grid.step()
         } else {
             grid.cells()
         },
         step: grid.step(),
-        watched: C::POSSIBLE || settings.progress.is_some(),
+        watched: C::POSSIBLE || settings.progress.is_some() || settings.helpers.low_priority,
         buffered: I::WALKED,
     };
     let mut schedule = Schedule::new(&outline, &settings.helpers);
@@ -121,15 +126,17 @@ where
         steps,
         tally: PhantomData,
     };
-    run.seating = Seating::divide(&mut run.share, schedule.head_start(), &settings.nodes);
-    settings
-        .helpers
-        .enclose(|| run.lead(&mut schedule, reporter));
+    let nodes = if I::WALKED { &[][..] } else { &settings.nodes };
+    run.seating = Seating::divide(&mut run.share, schedule.head_start(), nodes);
+    run.lead(&mut schedule, reporter);
 
     let (ending, unstarted) = match run.faults.stopped() {
         true => {
             let unstarted = run.faults.unstarted(run.input.unclaimed(&run.share));
-            (run.faults.ending(grid.range(), &unstarted), unstarted)
+            (
+                run.faults.ending(run.input.extent(&run.share), &unstarted),
+                unstarted,
+            )
         }
         false => (Ending::success(), Vec::new()),
     };

@@ -10,6 +10,7 @@ use crate::raw::gate::{Gate, MOST_SEATS, Work};
 use crate::stats::{HELPER_CALLS, HELPER_VISITS};
 use cpukit::clock::{self, MICROSECOND, MILLISECOND};
 use cpukit::sync::{AtomicUsize, Relaxed, store_load_fence};
+use cpukit::thread::thread_cell;
 use crossbeam_utils::CachePadded;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -21,6 +22,21 @@ const TENURE: u64 = MILLISECOND;
 /// Each thread wakes this many, and those wake the rest.
 const FAN_OUT: usize = 2;
 const MOST_GATES: usize = 128;
+
+thread_cell!(
+    /// A chunk that waits in rayon can be handed a task. Running it would put a job inside a chunk,
+    /// perhaps the same job, under whatever locks that chunk holds.
+    IN_A_JOB: bool = false
+);
+
+/// `work` must not unwind.
+#[inline]
+fn in_a_job<R>(work: impl FnOnce() -> R) -> R {
+    let outer = IN_A_JOB.with(|inside| inside.replace(true));
+    let result = work();
+    IN_A_JOB.with(|inside| inside.set(outer));
+    result
+}
 
 /// The threads behind a crew.
 pub(crate) trait Threads: Send + Sync {
@@ -109,7 +125,7 @@ impl Crew {
             // Pairs with the fence in `Task::run`, and with this one in other jobs.
             store_load_fence();
             self.call_helpers();
-            meanwhile(true)
+            in_a_job(|| meanwhile(true))
         })
     }
 
@@ -157,9 +173,14 @@ pub(crate) struct Task(Arc<Crew>);
 impl Task {
     pub(crate) fn run(self) {
         let (crew, mut visits) = (self.0, 0);
+        if IN_A_JOB.with(|inside| inside.get()) {
+            // Another task would come straight back. Each open job calls again at its next review.
+            crew.tasks.fetch_sub(1, Relaxed);
+            return;
+        }
         let until = clock::now() + TENURE;
         loop {
-            if crew.help_one_job() {
+            if in_a_job(|| crew.help_one_job()) {
                 visits += 1;
             } else if !crew.await_a_job() {
                 break;

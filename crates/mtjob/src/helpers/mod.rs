@@ -23,6 +23,25 @@ thread_cell!(
     MUST_LEAVE_NO_THREADS: bool = false
 );
 
+/// While this lasts, jobs on the calling thread behave as if they had `exit_with_job`.
+pub(crate) struct Enclosure {
+    was_enclosed: bool,
+}
+
+impl Enclosure {
+    pub(crate) fn new() -> Self {
+        Self {
+            was_enclosed: MUST_LEAVE_NO_THREADS.with(|must| must.replace(true)),
+        }
+    }
+}
+
+impl Drop for Enclosure {
+    fn drop(&mut self) {
+        MUST_LEAVE_NO_THREADS.with(|must| must.set(self.was_enclosed));
+    }
+}
+
 /// Which helpers a job asked for.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Helpers {
@@ -37,18 +56,6 @@ impl Helpers {
     #[inline]
     pub(crate) fn caller_cpu(&self) -> Option<usize> {
         self.pinned.then(cpukit::affinity::running_on).flatten()
-    }
-
-    /// Passes `exit_with_job` on to the jobs that `run` nests on this thread. It must not unwind.
-    #[inline]
-    pub(crate) fn enclose(&self, run: impl FnOnce()) {
-        let outer = self
-            .exit_with_job
-            .then(|| MUST_LEAVE_NO_THREADS.with(|must| must.replace(true)));
-        run();
-        if let Some(outer) = outer {
-            MUST_LEAVE_NO_THREADS.with(|must| must.set(outer));
-        }
     }
 
     /// How many threads the caller could have, counting itself. Starts none.

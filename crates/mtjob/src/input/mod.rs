@@ -113,6 +113,11 @@ mod sealed {
         /// Only an estimate, for a walked input.
         fn range(&self) -> Range<usize>;
 
+        /// Whether that estimate claims to be exact.
+        fn is_exact(&self) -> bool {
+            true
+        }
+
         fn open(&mut self) {}
 
         /// Never gives an index twice.
@@ -141,6 +146,11 @@ mod sealed {
             local: &'c mut Self::Local,
             range: Range<usize>,
         ) -> Chunk<'c, Self>;
+
+        /// Every index that there turned out to be, or that was reached.
+        fn extent(&self, share: &Share) -> Range<usize> {
+            share.grid.range()
+        }
 
         /// What was never claimed, in ascending order.
         fn unclaimed(&self, share: &Share) -> Vec<Range<usize>> {

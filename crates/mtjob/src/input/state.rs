@@ -33,6 +33,10 @@ impl<I: Source, S, F: Fn() -> S + Sync> Source for WithState<I, S, F> {
         self.input.range()
     }
 
+    fn is_exact(&self) -> bool {
+        self.input.is_exact()
+    }
+
     fn open(&mut self) {
         self.input.open();
     }
@@ -56,6 +60,10 @@ impl<I: Source, S, F: Fn() -> S + Sync> Source for WithState<I, S, F> {
         // SAFETY: the caller's promise is passed on.
         let chunk = unsafe { self.input.chunk(local, range) };
         (state.get_or_insert_with(&self.init), chunk)
+    }
+
+    fn extent(&self, share: &Share) -> Range<usize> {
+        self.input.extent(share)
     }
 
     fn unclaimed(&self, share: &Share) -> Vec<Range<usize>> {

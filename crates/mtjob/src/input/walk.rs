@@ -15,7 +15,7 @@ const MOST_DOUBLINGS: usize = 10;
 /// The input of [`Job::walk`](crate::Job::walk).
 pub struct Walk<I> {
     reader: CachePadded<Mutex<Reader<I>>>,
-    upper_bound: usize,
+    size_hint: (usize, Option<usize>),
 }
 
 struct Reader<I> {
@@ -37,7 +37,7 @@ enum State {
 impl<I: Iterator> Walk<I> {
     pub(crate) fn new(items: I) -> Self {
         Self {
-            upper_bound: items.size_hint().1.unwrap_or(usize::MAX),
+            size_hint: items.size_hint(),
             reader: CachePadded::new(Mutex::new(Reader {
                 items,
                 next_cell: 0,
@@ -76,7 +76,11 @@ impl<I: Iterator + Send> Source for Walk<I> {
     const WALKED: bool = true;
 
     fn range(&self) -> Range<usize> {
-        0..self.upper_bound
+        0..self.size_hint.1.unwrap_or(usize::MAX)
+    }
+
+    fn is_exact(&self) -> bool {
+        self.size_hint.1 == Some(self.size_hint.0)
     }
 
     fn claim(
@@ -115,6 +119,10 @@ impl<I: Iterator + Send> Source for Walk<I> {
         range: Range<usize>,
     ) -> Chunk<'c, Self> {
         (range.start, buffer.drain(..))
+    }
+
+    fn extent(&self, _: &Share) -> Range<usize> {
+        0..self.reader.lock().read
     }
 
     fn unclaimed(&self, _: &Share) -> Vec<Range<usize>> {

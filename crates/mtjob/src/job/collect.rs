@@ -5,6 +5,7 @@
 use super::Job;
 use crate::cancel::{Cancellation, Cancelled, ReportsAs};
 use crate::memory::{self, LARGE};
+use cpukit::sync::Mutex;
 use std::mem::MaybeUninit;
 use std::ops::Range;
 use std::{ptr, slice};
@@ -43,18 +44,22 @@ impl<C: Cancellation> Job<'_, Range<usize>, C> {
             memory::Region::of(spare).ask_for_huge_pages();
         }
         let slots = Slots(spare.as_mut_ptr(), first);
+        let leftovers = &Mutex::new(Vec::new());
         let ending = self.each_chunk(move |range| {
             // SAFETY: a job's chunks are inside its range, and do not overlap.
-            let mut chunk = Partial(unsafe { slots.get(&range) }, 0);
-            for (slot, index) in chunk.0.iter_mut().zip(range) {
+            let chunk = unsafe { slots.get(&range) };
+            let mut built = Built(range.start..range.start, leftovers);
+            for (slot, index) in chunk.iter_mut().zip(range) {
                 slot.write(make(index)?);
-                chunk.1 += 1;
+                built.0.end += 1;
             }
-            std::mem::forget(chunk);
+            std::mem::forget(built);
             Ok(())
         });
-        // SAFETY: every thread has left, and each completed range is given once and is full.
-        let undo = |range| drop(Partial(unsafe { slots.get(&range) }, range.len()));
+        // SAFETY: every thread has left, and each range is given once and is full.
+        let undo =
+            |range| unsafe { ptr::drop_in_place(ptr::from_mut(slots.get(&range)) as *mut [T]) };
+        let ending = ending.also_undoing(|| std::mem::take(&mut *leftovers.lock()));
         ending.settle(undo, cancelled)?;
         // SAFETY: the job succeeded, so every slot is full.
         unsafe { vec.set_len(len) };
@@ -86,13 +91,12 @@ impl<T> Slots<T> {
     }
 }
 
-/// Slots, and how many at the front are full. Dropping it drops those.
-struct Partial<'a, T>(&'a mut [MaybeUninit<T>], usize);
+/// What a chunk has built. If the chunk fails, dropping those values there would delay the news.
+struct Built<'a>(Range<usize>, &'a Mutex<Vec<Range<usize>>>);
 
-impl<T> Drop for Partial<'_, T> {
+impl Drop for Built<'_> {
+    #[inline]
     fn drop(&mut self) {
-        let full = ptr::slice_from_raw_parts_mut(self.0.as_mut_ptr().cast::<T>(), self.1);
-        // SAFETY: those slots are full, and nothing else will drop them.
-        unsafe { ptr::drop_in_place(full) };
+        self.1.lock().push(self.0.clone());
     }
 }

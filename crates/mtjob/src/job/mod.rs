@@ -9,7 +9,7 @@ mod run;
 use crate::cancel::{Never, When};
 use crate::execute::Progress;
 use crate::grid::{Alignment, Grid, quotient};
-use crate::helpers::{Helpers, Pool};
+use crate::helpers::{Enclosure, Helpers, Pool};
 use crate::input::{Contiguous, Input, Items, Rows, SliceMut, Walk, WithState};
 use crate::plan::Plan;
 use std::fmt;
@@ -47,9 +47,18 @@ pub(crate) struct Settings<'a> {
     /// Sorted by the start of each range.
     pub(crate) nodes: Vec<(usize, Range<usize>)>,
     pub(crate) progress: Option<Progress<'a>>,
+    /// Last, so that it outlasts the destructors of everything else in the job.
+    enclosure: Option<Enclosure>,
 }
 
 impl Settings<'_> {
+    /// Passes `exit_with_job` on to the jobs that this thread runs, until this one is dropped.
+    #[inline]
+    pub(crate) fn enclose(&mut self) {
+        if self.helpers.exit_with_job {
+            self.enclosure.get_or_insert_with(Enclosure::new);
+        }
+    }
     #[inline]
     pub(crate) fn grid(&self, range: Range<usize>) -> Grid {
         Grid::new(range, self.alignment, self.min_chunk)
@@ -158,6 +167,7 @@ impl<I> Job<'_, I> {
             helpers: Helpers::default(),
             nodes: Vec::new(),
             progress: None,
+            enclosure: None,
         };
         Self {
             input,
@@ -171,7 +181,8 @@ impl<'a, I: Input> Job<'a, I> {
     /// Stops the job once `cancelled` returns true. Every thread calls it before each chunk, and
     /// chunks are kept to about a millisecond where the settings allow.
     ///
-    /// The job then [returns](crate::cancel) `Cancelled`, unless every chunk had already started.
+    /// The job then [returns](crate::cancel) `Cancelled`, unless every chunk had already started. A
+    /// walk knows that only once its iterator has returned `None`.
     ///
     /// ```
     /// use std::time::{Duration, Instant};
@@ -303,7 +314,7 @@ impl<'a, I: Input, C> Job<'a, I, C> {
         job.swap_input(WithState::new(input, init)).0
     }
 
-    /// The threads and chunking that the job would have. Runs nothing, and starts no thread.
+    /// The threads and chunking that the job would have. Runs nothing, and starts no private helper.
     pub fn plan(&self) -> Plan {
         let range = self.input.range();
         let worth = self.settings.threads_for(range.len());

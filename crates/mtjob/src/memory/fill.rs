@@ -18,7 +18,7 @@ impl<'s, T: Send, C: Cancellation> Job<'_, SliceMut<'s, T>, C> {
     where
         T: Copy + Sync,
     {
-        C::output(self.fill_with(|| value).map(drop))
+        C::output(self.fill_with(&value).map(drop))
     }
 
     /// Sets every element to zero, in the way that [`fill`](Job::fill) does. Old values are dropped.
@@ -43,13 +43,13 @@ impl<'s, T: Send, C: Cancellation> Job<'_, SliceMut<'s, T>, C> {
         })
     }
 
-    fn fill_with(self, value: impl Fn() -> T + Sync) -> Result<&'s mut [T], Cancelled>
+    fn fill_with(self, value: &T) -> Result<&'s mut [T], Cancelled>
     where
-        T: Copy,
+        T: Copy + Sync,
     {
         self.each_part(|chunk, large| match large {
-            true => stream::fill(chunk, value()),
-            false => chunk.fill(value()),
+            true => stream::fill(chunk, value),
+            false => stream::fill_in_cache(chunk, value),
         })
     }
 
@@ -76,7 +76,7 @@ impl<'s, T: Send, C: Cancellation> Job<'_, SliceMut<'s, MaybeUninit<T>>, C> {
     where
         T: Copy + Sync,
     {
-        let filled = self.fill_with(|| MaybeUninit::new(value));
+        let filled = self.fill_with(&MaybeUninit::new(value));
         // SAFETY: every element was written.
         C::output(filled.map(|slice| unsafe { assume_init(slice) }))
     }

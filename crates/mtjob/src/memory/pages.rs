@@ -226,7 +226,8 @@ impl<T: Send, C: Cancellation> Job<'_, Items<'_, T>, C> {
     /// The items themselves are dropped on the caller, since freeing small allocations on several
     /// threads is slower. The vector is freed even if the job is cancelled.
     pub fn release(self) -> C::Output<()> {
-        let (job, items) = self.swap_input(());
+        let (mut job, items) = self.swap_input(());
+        job.settings.enclose();
         let mut vec = items.into_vec();
         vec.clear();
         let spare = vec.spare_capacity_mut();

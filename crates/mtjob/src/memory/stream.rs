@@ -13,27 +13,38 @@ pub(super) unsafe fn zero(start: *mut u8, len: usize, past_the_cache: bool) {
     let bytes = unsafe { std::slice::from_raw_parts_mut(start.cast(), len) };
     let zero = std::mem::MaybeUninit::new(0_u8);
     match past_the_cache {
-        true => fill(bytes, zero),
+        true => fill(bytes, &zero),
         false => bytes.fill(zero),
     }
 }
 
+/// A large value is never copied to the stack, since a helper's may be smaller than the caller's.
+#[inline]
+pub(super) fn fill_in_cache<T: Copy>(slice: &mut [T], value: &T) {
+    let by_value = |slice: &mut [T]| slice.fill(*value);
+    match size_of::<T>() <= LINE {
+        true => by_value(slice),
+        false => (slice.chunks_exact_mut(1))
+            .for_each(|slot| slot.copy_from_slice(std::slice::from_ref(value))),
+    }
+}
+
 /// Writes the first few values as usual, and then streams copies of those cache lines.
-pub(super) fn fill<T: Copy>(slice: &mut [T], value: T) {
+pub(super) fn fill<T: Copy>(slice: &mut [T], value: &T) {
     let (size, bytes) = (size_of::<T>(), size_of_val(slice));
     // The shortest run of values that is also a run of lines.
     let pattern = (size >> size.trailing_zeros().min(LINE.ilog2())).saturating_mul(LINE);
     let lead = slice.as_ptr().addr().wrapping_neg() % LINE;
     if !SUPPORTED || size == 0 || pattern > LONGEST_PATTERN || bytes < lead + 2 * pattern {
-        return slice.fill(value);
+        return fill_in_cache(slice, value);
     }
     let copies = (bytes - lead) / pattern - 1;
-    slice[..(lead + pattern).div_ceil(size)].fill(value);
+    fill_in_cache(&mut slice[..(lead + pattern).div_ceil(size)], value);
     let first = slice.as_mut_ptr().cast::<u8>().wrapping_add(lead);
     // SAFETY: the pattern and its copies are aligned and inside the slice. Each copy is a whole
     // number of values further on, so every byte gets what `value` has there.
     unsafe { repeat(first, pattern, copies) };
-    slice[(lead + (copies + 1) * pattern) / size..].fill(value);
+    fill_in_cache(&mut slice[(lead + (copies + 1) * pattern) / size..], value);
 }
 
 /// Follows the `len` bytes at `pattern` with `copies` of them, which is at least one.
@@ -100,7 +111,7 @@ mod tests {
             expected[offset..][..len * SIZE].copy_from_slice(&value.repeat(len));
             fill(
                 bytemuck::cast_slice_mut(&mut bytes[offset..][..len * SIZE]),
-                value,
+                &value,
             );
             assert!(
                 bytes == expected,

@@ -2,8 +2,8 @@
 //!
 //! Waking a helper costs more than a small job, but timing the first items before asking would
 //! serialise a job of two long ones. So the caller starts alone only if the same code was quick
-//! last time, and its first step is a small part of the job. A job of a few cells has no such part,
-//! so it gambles only while the same code has not lately been slow out of the blue.
+//! last time, and its first step is a small part of the job. That is a gamble, which is not
+//! taken if the same code has lately been slow out of the blue.
 
 use super::Outline;
 use crate::grid::quotient;
@@ -215,9 +215,8 @@ pub(super) fn forecast(outline: &Outline, now: u64) -> Forecast {
             true => record.in_quick_succession(outline.len as f32),
             false => record.after_a_pause(outline.len as f32),
         };
-        let is_gamble = trial != ALONE || first_step == 0;
         Forecast {
-            trial: if is_gamble && now < record.wary_until {
+            trial: if now < record.wary_until {
                 PACED
             } else {
                 trial

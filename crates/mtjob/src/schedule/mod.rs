@@ -4,6 +4,7 @@
 mod history;
 mod pace;
 
+use crate::grid::quotient;
 use crate::helpers::{Helpers, Team, station};
 use crate::raw::cursors::Ask;
 use crate::raw::gate::Work;
@@ -43,11 +44,12 @@ pub(crate) struct Outline {
     pub(crate) site: usize,
     /// The most that its size and settings allow.
     pub(crate) threads: usize,
+    /// `usize::MAX` if it is not known.
     pub(crate) len: usize,
     pub(crate) cells: usize,
     /// Indices in a cell.
     pub(crate) step: usize,
-    /// Whether a cancellation or a progress report could be waiting on a step.
+    /// Whether a cancellation, a progress report or a starved helper needs steps to be short.
     pub(crate) watched: bool,
     /// Whether a chunk's items are held in memory together.
     pub(crate) buffered: bool,
@@ -101,7 +103,8 @@ impl<'a> Schedule<'a> {
     pub(crate) fn lead(&mut self, step: &mut Step<'_>, help: &dyn Help) {
         let end = match self.forecast.approach() {
             Approach::Alone => (self.try_alone(step)).unwrap_or_else(|| self.share(step, help)),
-            _ if self.threads() > 1 => self.share(step, help),
+            // Even with no helper, since the limits may change.
+            _ if self.outline.threads > 1 => self.share(step, help),
             _ => return self.solo(step),
         };
         if matches!(end, Ran::Out) {
@@ -111,7 +114,7 @@ impl<'a> Schedule<'a> {
 
     fn solo(&self, step: &mut Step<'_>) {
         if self.outline.watched || self.outline.buffered {
-            Pace::new(&Forecast::NONE, LONGEST_STEP).run(step, |_| true);
+            Pace::new(&Forecast::NONE, LONGEST_STEP, usize::MAX).run(step, |_| true);
         } else {
             finish(step, Ask::exactly(usize::MAX));
         }
@@ -120,8 +123,15 @@ impl<'a> Schedule<'a> {
     /// Gives up as soon as the job runs well behind its forecast.
     fn try_alone(&mut self, step: &mut Step<'_>) -> Option<Ran> {
         let mut done = 0;
-        for ask in [self.forecast.first_step, self.outline.cells / 2] {
-            match step(Ask::exactly(ask)) {
+        // After a pause, a few more looks at the clock cost little beside a wake-up.
+        let parts = if self.forecast.in_quick_succession {
+            2
+        } else {
+            8
+        };
+        let later_steps = std::iter::repeat_n(self.outline.cells / parts, parts - 1);
+        for ask in std::iter::once(self.forecast.first_step).chain(later_steps) {
+            match step(Ask::exactly(ask.max(1))) {
                 Ran::Cells(ran) => done += ran,
                 end => return Some(end),
             }
@@ -147,7 +157,7 @@ impl<'a> Schedule<'a> {
             true => LONGEST_LOW_PRIORITY_STEP,
             false => LONGEST_STEP,
         };
-        let pace_at_first = Pace::new(&forecast, longest);
+        let pace_at_first = Pace::new(&forecast, longest, quotient(outline.cells, self.threads()));
         let mut pace = pace_at_first;
         loop {
             let team = (self.team)

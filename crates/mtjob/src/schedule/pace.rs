@@ -15,18 +15,21 @@ const SHORTEST_DASH_CLAIM: f32 = 5000.0;
 const STEPS_SO_FAR: u64 = 128;
 /// A few cheap cells say little about the next thousand.
 const MOST_GROWTH: usize = 16;
+/// However cheap cells have been, the rest may not be. So a thread's share takes at least this many.
+const FEWEST_STEPS: usize = 8;
 
 #[derive(Clone, Copy)]
 pub(super) struct Pace {
     ask: Ask,
     longest: u64,
+    largest: usize,
     /// Zero until the clock is first read.
     began: u64,
 }
 
 impl Pace {
     #[inline]
-    pub(super) fn new(forecast: &Forecast, longest: u64) -> Self {
+    pub(super) fn new(forecast: &Forecast, longest: u64, share: usize) -> Self {
         let ask = match forecast.approach() {
             Approach::Dash { .. } => Ask {
                 most: usize::MAX,
@@ -42,6 +45,7 @@ impl Pace {
         Self {
             ask,
             longest,
+            largest: share / FEWEST_STEPS,
             began: 0,
         }
     }
@@ -70,7 +74,10 @@ impl Pace {
             let nanos = ((now - self.began) / STEPS_SO_FAR).clamp(SHORTEST_STEP, self.longest);
             let most = (cells_a_nano * nanos as f32) as usize;
             self.ask = Ask {
-                most: most.min(cells.saturating_mul(MOST_GROWTH)).max(1),
+                most: most
+                    .min(cells.saturating_mul(MOST_GROWTH))
+                    .min(self.largest)
+                    .max(1),
                 least: (cells_a_nano * SHORTEST_CLAIM) as usize,
             };
             last = now;
