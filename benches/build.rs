@@ -1,18 +1,42 @@
-//! Builds the C++ peers that are installed.
+//! Builds the C and C++ peers that are installed.
 
 fn main() {
-    println!("cargo::rustc-check-cfg=cfg(have_tbb)");
+    println!("cargo::rustc-check-cfg=cfg(have_tbb, have_urcu)");
     println!("cargo::rerun-if-changed=native");
     #[cfg(feature = "peers")]
-    if let Ok(tbb) = pkg_config::Config::new().cargo_metadata(false).probe("tbb") {
-        cc::Build::new()
-            .cpp(true)
-            .std("c++17")
-            .includes(&tbb.include_paths)
-            .file("native/tbb.cpp")
-            .compile("peers");
-        // After the shim, so that the linker knows that it is needed.
-        pkg_config::probe_library("tbb").expect("oneTBB was found a moment ago");
-        println!("cargo::rustc-cfg=have_tbb");
+    {
+        if shim(
+            "tbb",
+            cc::Build::new()
+                .cpp(true)
+                .std("c++17")
+                .file("native/tbb.cpp"),
+        ) {
+            println!("cargo::rustc-cfg=have_tbb");
+        }
+        if shim("liburcu-memb", cc::Build::new().file("native/urcu.c"))
+            && shim(
+                "liburcu-qsbr",
+                cc::Build::new().file("native/urcu.c").define("QSBR", None),
+            )
+        {
+            println!("cargo::rustc-cfg=have_urcu");
+        }
     }
+}
+
+/// Returns false if the library is not installed.
+#[cfg(feature = "peers")]
+fn shim(library: &str, build: &mut cc::Build) -> bool {
+    let Ok(found) = pkg_config::Config::new()
+        .cargo_metadata(false)
+        .probe(library)
+    else {
+        return false;
+    };
+    build
+        .includes(&found.include_paths)
+        .compile(&format!("shim-{library}"));
+    // After the shim, so that the linker knows that it is needed.
+    pkg_config::probe_library(library).is_ok()
 }

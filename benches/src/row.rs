@@ -13,6 +13,8 @@ pub enum Unit {
     /// From seconds a byte.
     MegabytesPerSecond,
     /// From seconds.
+    Nanoseconds,
+    /// From seconds.
     Microseconds,
     /// From seconds.
     Milliseconds,
@@ -20,15 +22,18 @@ pub enum Unit {
     Mebibytes,
     /// As measured.
     PercentOfCore,
+    /// As measured.
+    Count,
 }
 
 impl Unit {
     fn value_of(self, cost: f64) -> f64 {
         match self {
             Self::MillionItemsPerSecond | Self::MegabytesPerSecond => 1e-6 / cost,
+            Self::Nanoseconds => cost * 1e9,
             Self::Microseconds => cost * 1e6,
             Self::Milliseconds => cost * 1e3,
-            Self::Mebibytes | Self::PercentOfCore => cost,
+            Self::Mebibytes | Self::PercentOfCore | Self::Count => cost,
         }
     }
 
@@ -36,6 +41,8 @@ impl Unit {
         let symbol = match self {
             Self::MillionItemsPerSecond => " M/s",
             Self::MegabytesPerSecond => " MB/s",
+            Self::Count => return value.to_string(),
+            Self::Nanoseconds => " ns",
             Self::Microseconds => " µs",
             Self::Milliseconds => " ms",
             Self::Mebibytes => " MiB",

@@ -63,6 +63,11 @@ impl<'a> Contender<'a> {
         })
     }
 
+    /// Takes each sample inside `setting`, whose own time is not counted.
+    pub fn within(mut self, setting: impl Fn(&mut dyn FnMut() -> f64) -> f64 + 'a) -> Self {
+        Self::new(self.name, move || setting(&mut self.sample))
+    }
+
     /// The median of a few samples.
     pub fn typical(&mut self) -> f64 {
         quantile((0..HEATS).map(|_| (self.sample)()), 0.5)
@@ -77,7 +82,7 @@ pub fn quantile(values: impl IntoIterator<Item = f64>, fraction: f64) -> f64 {
 }
 
 /// Ours against the best peer, in one regime.
-#[derive(Debug)]
+#[derive(Debug, serde::Deserialize, serde::Serialize)]
 pub struct Duel {
     /// The regime that every pair was taken in.
     pub regime: Regime,

@@ -2,6 +2,8 @@
 
 use crate::row::{Row, Target, Unit};
 use crate::sampling::{Contender, duel};
+use anyhow::{Result, ensure};
+use std::process::Command;
 
 /// Pairs of samples for a row.
 pub const PAIRS: usize = 15;
@@ -53,4 +55,27 @@ impl<'a> Table<'a> {
         }
         &mut self.rows[first..]
     }
+
+    /// Adds a row for the cost that a child process prints, which must be under `limit`.
+    pub fn in_child(&mut self, case: &str, task: [&str; 2], unit: Unit, limit: f64) -> Result<()> {
+        if self.wants(case) {
+            let output = child_command(task)?.output()?;
+            ensure!(
+                output.status.success(),
+                "{case}: {}",
+                String::from_utf8_lossy(&output.stderr)
+            );
+            let cost = String::from_utf8(output.stdout)?.trim().parse()?;
+            self.rows
+                .push(Row::alone(case, unit, cost, Target::Under(limit)));
+        }
+        Ok(())
+    }
+}
+
+/// Runs this program again, for one task of one crate.
+pub fn child_command([name, task]: [&str; 2]) -> Result<Command> {
+    let mut command = Command::new(std::env::current_exe()?);
+    command.args([name, "--child", task]);
+    Ok(command)
 }

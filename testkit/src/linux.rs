@@ -1,6 +1,7 @@
 //! Reading and setting what Linux allows a thread.
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
+use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
 use std::fs;
 use std::path::PathBuf;
 
@@ -22,11 +23,36 @@ pub fn pin_this_thread(cpu: usize) {
     confine_this_thread([cpu]);
 }
 
-/// How many of the process's threads have a name that starts so.
+/// The context switches of each of the process's threads whose name starts so.
+pub fn switches(prefix: &str) -> Vec<String> {
+    let status = |task: fs::DirEntry| fs::read_to_string(task.path().join("status")).ok();
+    let tasks = fs::read_dir("/proc/self/task")
+        .unwrap()
+        .flatten()
+        .filter_map(status);
+    let named = tasks.filter(|status| status.starts_with(&format!("Name:\t{prefix}")));
+    named
+        .map(|status| {
+            status
+                .lines()
+                .filter(|line| line.contains("ctxt_switches"))
+                .collect()
+        })
+        .collect()
+}
+
 pub fn threads_named(prefix: &str) -> usize {
-    let name = |task: fs::DirEntry| fs::read_to_string(task.path().join("comm")).ok();
-    let names = (fs::read_dir("/proc/self/task").unwrap()).filter_map(|task| name(task.ok()?));
-    names.filter(|name| name.starts_with(prefix)).count()
+    switches(prefix).len()
+}
+
+/// Waits until such threads exist, and have stopped waking.
+#[track_caller]
+pub fn await_stillness(prefix: &str) {
+    crate::eventually(|| {
+        let before = switches(prefix);
+        std::thread::sleep(10 * crate::A_MOMENT);
+        !before.is_empty() && switches(prefix) == before
+    });
 }
 
 /// A size in a file such as `/proc/self/status`.
@@ -68,11 +94,19 @@ pub fn in_a_fork(child: impl FnOnce()) {
 
 /// Makes these system calls fail with `EPERM`, on this thread and those that it starts.
 pub fn refuse_system_calls(calls: &[i64]) {
-    use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+    filter_system_calls(calls, SeccompAction::Errno(libc::EPERM as u32));
+}
+
+/// The same, but they kill the process.
+pub fn forbid_system_calls(calls: &[i64]) {
+    filter_system_calls(calls, SeccompAction::KillProcess);
+}
+
+fn filter_system_calls(calls: &[i64], action: SeccompAction) {
     let filter = SeccompFilter::new(
         calls.iter().map(|&call| (call, Vec::new())).collect(),
         SeccompAction::Allow,
-        SeccompAction::Errno(libc::EPERM as u32),
+        action,
         std::env::consts::ARCH.try_into().unwrap(),
     );
     seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();

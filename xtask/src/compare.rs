@@ -19,9 +19,19 @@ pub fn run(shell: &Shell, Arguments { passed_on }: &Arguments) -> Result<()> {
     .quiet()
     .run()?;
     // One of micropool's dependencies declares a newer Rust than it needs.
-    let compare = cmd!(
+    let options = [
+        "--release",
+        "--ignore-rust-version",
+        "--package=benches",
+        "--features=peers",
+    ];
+    cmd!(shell, "cargo build {options...} --bins")
+        .quiet()
+        .run()?;
+    Ok(cmd!(
         shell,
-        "cargo run --release --ignore-rust-version --package benches --features peers --bin compare"
-    );
-    Ok(compare.arg("--").args(passed_on).quiet().run()?)
+        "cargo run {options...} --bin compare -- {passed_on...}"
+    )
+    .quiet()
+    .run()?)
 }

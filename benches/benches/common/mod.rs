@@ -1,5 +1,7 @@
 //! Criterion's settings for every curve.
 
+#![allow(dead_code, reason = "each benchmark uses a part")]
+
 use criterion::measurement::WallTime;
 use criterion::{AxisScale, BenchmarkGroup, Criterion, PlotConfiguration, SamplingMode};
 use std::time::Duration;

@@ -10,6 +10,7 @@ use std::collections::BTreeMap;
 enum Crate {
     Padata,
     Mtjob,
+    RcuQs,
 }
 
 /// Measures each crate beside its peers, and prints a row for each target.
@@ -36,8 +37,13 @@ fn main() -> Result<()> {
         case,
         child,
     } = Arguments::parse();
-    if let (Some(Crate::Padata), false) = (only, child.is_empty()) {
-        return benches::padata::child(&child);
+    match only.filter(|_| !child.is_empty()) {
+        Some(Crate::Padata) => return benches::padata::child(&child),
+        Some(Crate::RcuQs) => return benches::rcu_qs::child(&child),
+        _ => {}
+    }
+    if !cfg!(have_urcu) {
+        eprintln!("liburcu: not installed");
     }
     if !cfg!(have_tbb) {
         eprintln!("oneTBB: not installed");
@@ -50,6 +56,7 @@ fn main() -> Result<()> {
         let rows = match name {
             Crate::Padata => benches::padata::compare(&case)?,
             Crate::Mtjob => benches::mtjob::compare(&case)?,
+            Crate::RcuQs => benches::rcu_qs::compare(&case)?,
         };
         tables.insert(name, rows);
     }

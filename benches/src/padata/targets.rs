@@ -4,7 +4,7 @@ use super::{footprint, gzip, latency, ordered_map, peers, sequential, submit, tr
 use crate::machine::{cores, seconds};
 use crate::row::{Row, Target, Unit};
 use crate::sampling::Contender;
-use crate::table::{PAIRS, SLOW_PAIRS, Table};
+use crate::table::{PAIRS, SLOW_PAIRS, Table, child_command};
 use crate::work::{Boxed, Item, Work};
 use anyhow::{Context, Result, bail, ensure};
 use padata::Instance;
@@ -49,21 +49,6 @@ impl Table<'_> {
             let limit = Contender::per_item("limit", work.period(), on_every_core).typical();
             row.set_beside(plain_loop::<T>(work).typical(), limit / cores() as f64);
         }
-    }
-
-    fn in_child(&mut self, case: &str, task: &str, unit: Unit, limit: f64) -> Result<()> {
-        if self.wants(case) {
-            let output = child_command(task)?.output()?;
-            ensure!(
-                output.status.success(),
-                "{case}: {}",
-                String::from_utf8_lossy(&output.stderr)
-            );
-            let cost = String::from_utf8(output.stdout)?.trim().parse()?;
-            self.rows
-                .push(Row::alone(case, unit, cost, Target::Under(limit)));
-        }
-        Ok(())
     }
 
     fn streaming(&mut self) {
@@ -175,7 +160,7 @@ impl Table<'_> {
         );
         let corpus = gzip::Corpus::new().context("cannot assemble the input for pgzip")?;
         let ours = || corpus.contender("pgzip", Command::new(&pgzip));
-        let gzp = corpus.contender("gzp", child_command("gzp")?);
+        let gzp = corpus.contender("gzp", child_command(["padata", "gzp"])?);
         self.versus(
             with_gzp,
             Unit::MegabytesPerSecond,
@@ -184,7 +169,7 @@ impl Table<'_> {
             SLOW_PAIRS,
             Target::Ratio(1.0),
         );
-        let unprimed = corpus.contender("gzp", child_command("gzp-unprimed")?);
+        let unprimed = corpus.contender("gzp", child_command(["padata", "gzp-unprimed"])?);
         self.versus(
             with_unprimed,
             Unit::MegabytesPerSecond,
@@ -215,12 +200,6 @@ fn plain_loop<T: Item>(work: Work) -> Contender<'static> {
     Contender::on("loop", work, sequential::<T>)
 }
 
-fn child_command(task: &str) -> Result<Command> {
-    let mut command = Command::new(std::env::current_exe()?);
-    command.args(["padata", "--child", task]);
-    Ok(command)
-}
-
 /// Measures the rows whose case contains `filter`.
 pub fn compare(filter: &str) -> Result<Vec<Row>> {
     let mut table = Table::new(filter);
@@ -238,17 +217,17 @@ pub fn compare(filter: &str) -> Result<Vec<Row>> {
     );
     table.in_child(
         "one item stalls, 4 KiB outputs",
-        "stall",
+        ["padata", "stall"],
         Unit::Mebibytes,
         24.0,
     )?;
     table.in_child(
         "slow sink, 1 MiB outputs",
-        "slow-sink",
+        ["padata", "slow-sink"],
         Unit::Mebibytes,
         128.0,
     )?;
-    table.in_child("idle", "idle", Unit::PercentOfCore, 0.1)?;
+    table.in_child("idle", ["padata", "idle"], Unit::PercentOfCore, 0.1)?;
     table.gzip()?;
     Ok(table.rows)
 }

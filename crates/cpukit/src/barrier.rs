@@ -7,7 +7,23 @@
 use crate::sync::store_load_fence;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
 
-pub use imp::{accelerate, heavy};
+#[cfg(loom)]
+pub use imp::{Kernel, model};
+pub use imp::{accelerate, accelerate_now, heavy};
+
+/// Whether [`free`] may be used from now on.
+#[inline]
+pub fn is_free() -> bool {
+    imp::is_asymmetric()
+}
+
+/// The light barrier, for a thread that has seen [`is_free`].
+#[inline]
+pub fn free() {
+    #[cfg(loom)]
+    imp::stand_in_for_interrupt();
+    compiler_fence(SeqCst);
+}
 
 /// The light barrier in the form that it needs now. That form stays correct, so a loop can keep it.
 #[derive(Clone, Copy, Debug)]
@@ -51,10 +67,9 @@ pub fn light() {
 
 #[cfg(all(target_os = "linux", not(loom), not(miri)))]
 mod imp {
-    use crate::sync::{Acquire, AtomicU8, Relaxed, Release, store_load_fence};
+    use crate::sync::{Acquire, AtomicBool, AtomicU8, Relaxed, Release, store_load_fence};
     use crossbeam_utils::CachePadded;
     use rustix::thread::{MembarrierCommand, membarrier};
-    use std::sync::Once;
 
     const FENCES: u8 = 0;
     /// `heavy` calls the kernel, but `light` still fences.
@@ -88,18 +103,27 @@ mod imp {
         }
     }
 
+    static STARTED: AtomicBool = AtomicBool::new(false);
+
     /// Registration blocks for milliseconds, so it gets a short-lived thread.
     pub fn accelerate() {
-        static STARTED: Once = Once::new();
-        // Without that thread the fences stay, which is only slower.
-        STARTED.call_once(|| drop(crate::thread::spawn("cpukit-setup".into(), register)));
+        if !STARTED.load(Relaxed) && !STARTED.swap(true, Relaxed) {
+            // Without that thread the fences stay, which is only slower.
+            drop(crate::thread::spawn("cpukit-setup".into(), register));
+        }
+    }
+
+    /// Registers on the calling thread.
+    pub fn accelerate_now() {
+        STARTED.store(true, Relaxed);
+        register();
     }
 
     fn register() {
         if membarrier(MembarrierCommand::RegisterPrivateExpedited).is_err() {
             return;
         }
-        MODE.store(REGISTERED, Relaxed);
+        let _ = MODE.compare_exchange(FENCES, REGISTERED, Relaxed, Relaxed);
         // A `heavy` that still read FENCES is complete before this barrier is, and so before any
         // `light` skips its fence.
         if heavy() {
@@ -108,7 +132,7 @@ mod imp {
     }
 }
 
-#[cfg(not(all(target_os = "linux", not(loom), not(miri))))]
+#[cfg(all(not(loom), any(not(target_os = "linux"), miri)))]
 #[expect(missing_docs, reason = "as on Linux")]
 mod imp {
     #[inline]
@@ -123,4 +147,53 @@ mod imp {
     }
 
     pub fn accelerate() {}
+
+    pub fn accelerate_now() {}
+}
+
+#[cfg(loom)]
+#[expect(missing_docs, reason = "as on Linux")]
+mod imp {
+    use std::sync::Mutex;
+
+    /// What a model takes the kernel to do.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    pub enum Kernel {
+        /// It has no `membarrier`.
+        Lacking,
+        /// Loom has no interrupts, so both sides are fences.
+        Granting,
+        /// It has stopped granting the call. Here the light side really is nothing.
+        Refusing,
+    }
+
+    static KERNEL: Mutex<Kernel> = Mutex::new(Kernel::Lacking);
+
+    pub fn model(kernel: Kernel) {
+        *KERNEL.lock().unwrap() = kernel;
+    }
+
+    fn is(kernel: Kernel) -> bool {
+        *KERNEL.lock().unwrap() == kernel
+    }
+
+    pub(super) fn is_asymmetric() -> bool {
+        !is(Kernel::Lacking)
+    }
+
+    pub(super) fn stand_in_for_interrupt() {
+        if is(Kernel::Granting) {
+            super::store_load_fence();
+        }
+    }
+
+    #[must_use]
+    pub fn heavy() -> bool {
+        super::store_load_fence();
+        !is(Kernel::Refusing)
+    }
+
+    pub fn accelerate() {}
+
+    pub fn accelerate_now() {}
 }

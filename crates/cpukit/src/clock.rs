@@ -45,6 +45,18 @@ pub fn pause(nanos: u64) {
     }
 }
 
+/// Sleeps between two looks at something that wakes nobody: for a quarter of the time waited so
+/// far, up to 5 ms and to `most`.
+pub fn nap(waited: u64, most: u64) {
+    let nanos = (waited / 4)
+        .clamp(10 * MICROSECOND, 5 * MILLISECOND)
+        .min(most);
+    #[cfg(loom)]
+    let _ = (nanos, loom::thread::yield_now());
+    #[cfg(not(loom))]
+    std::thread::sleep(Duration::from_nanos(nanos));
+}
+
 /// Polls briefly, and never yields: on a busy machine a yield costs a whole time slice.
 pub fn spin_until(mut ready: impl FnMut() -> bool) -> bool {
     !cfg!(loom)

@@ -4,7 +4,7 @@
 
 use std::marker::PhantomData;
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed};
-use std::sync::atomic::{AtomicPtr, AtomicUsize};
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
 
 static FORKS: AtomicUsize = AtomicUsize::new(0);
 
@@ -15,8 +15,11 @@ pub struct Process(usize);
 impl Process {
     /// The calling process.
     pub fn current() -> Self {
-        #[cfg(unix)]
-        count_forks();
+        static COUNTING: ChildHandler = ChildHandler::new(count);
+        extern "C" fn count() {
+            FORKS.fetch_add(1, Relaxed);
+        }
+        COUNTING.install();
         Self(FORKS.load(Relaxed))
     }
 
@@ -27,18 +30,31 @@ impl Process {
     }
 }
 
-/// Takes no `Once`, which a fork could leave locked. Racing threads only count each fork twice.
-#[cfg(unix)]
-fn count_forks() {
-    use std::sync::atomic::{AtomicBool, Ordering::Release};
-    static COUNTING: AtomicBool = AtomicBool::new(false);
-    extern "C" fn in_child() {
-        FORKS.fetch_add(1, Relaxed);
+/// A function that runs in each forked child. It may use only atomics.
+#[derive(Debug)]
+#[cfg_attr(not(unix), expect(dead_code))]
+pub struct ChildHandler {
+    handler: extern "C" fn(),
+    installed: AtomicBool,
+}
+
+impl ChildHandler {
+    /// Does nothing until it is installed.
+    pub const fn new(handler: extern "C" fn()) -> Self {
+        let installed = AtomicBool::new(false);
+        Self { handler, installed }
     }
-    if !COUNTING.load(Acquire) {
-        // SAFETY: the handler only adds to an atomic, which is safe in a forked child.
-        let registered = unsafe { libc::pthread_atfork(None, None, Some(in_child)) } == 0;
-        COUNTING.store(registered, Release);
+
+    /// Takes no `Once`, which a fork could leave locked. So after a race the handler runs twice.
+    #[inline]
+    pub fn install(&self) {
+        #[cfg(unix)]
+        if !self.installed.load(Acquire) {
+            // SAFETY: the handler is a safe function.
+            let installed = unsafe { libc::pthread_atfork(None, None, Some(self.handler)) } == 0;
+            self.installed
+                .store(installed, std::sync::atomic::Ordering::Release);
+        }
     }
 }
 

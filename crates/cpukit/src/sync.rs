@@ -12,10 +12,26 @@ use std::sync::{PoisonError, TryLockError};
 /// For values whose destructor relies on `Arc`'s ordering. loom's has no `Weak` and no coercions.
 pub use backend::Arc as OrderedArc;
 pub use backend::MutexGuard;
-pub use backend::atomic::{AtomicBool, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
+pub use backend::atomic::{AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicU64, AtomicUsize};
 #[cfg(loom)]
 pub use loom::cell::UnsafeCell;
 pub use std::sync::atomic::Ordering::{self, AcqRel, Acquire, Relaxed, Release};
+
+#[cfg(loom)]
+#[doc(hidden)]
+pub use loom::lazy_static as loom_static;
+
+/// Declares a static that holds these primitives. Loom makes it afresh for each run.
+#[macro_export]
+macro_rules! shared_static {
+    ($name:ident: $type:ty = $initial:expr) => {
+        #[cfg(not(loom))]
+        static $name: $type = $initial;
+        #[cfg(loom)]
+        $crate::sync::loom_static!(static ref $name: $type = $initial;);
+    };
+}
+pub use shared_static;
 
 /// Orders this thread's earlier stores before its later loads.
 ///

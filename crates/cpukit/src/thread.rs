@@ -26,6 +26,18 @@ macro_rules! thread_cell {
 }
 pub use thread_cell;
 
+/// Declares a thread-local value that is made on first use, and dropped when the thread ends.
+#[macro_export]
+macro_rules! thread_owned {
+    ($name:ident: $type:ty = $initial:expr) => {
+        #[cfg(not(loom))]
+        std::thread_local!(static $name: $type = $initial);
+        #[cfg(loom)]
+        $crate::thread::loom_local!(static $name: $type = $initial);
+    };
+}
+pub use thread_owned;
+
 /// Starts a named thread.
 pub fn spawn(name: String, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
     let builder = backend::Builder::new().name(name);

@@ -7,7 +7,7 @@ mod common;
 use common::linux::*;
 use common::*;
 use mtjob::{Job, Pool};
-use std::thread::{self, sleep};
+use std::thread;
 
 #[test]
 fn a_job_finishes_while_the_private_pool_is_busy_and_runs_nobody_elses_work() {
@@ -158,18 +158,10 @@ fn a_plan_and_a_job_for_one_thread_start_none() {
 }
 
 #[test]
-fn idle_helpers_use_no_cpu() {
+fn idle_helpers_never_wake() {
     in_own_process(|| {
-        let ids = on_each_helper(job(), rustix::thread::gettid);
-        let time = |id: &rustix::thread::Pid| {
-            std::fs::read_to_string(format!("/proc/self/task/{}/schedstat", id.as_raw_nonzero()))
-                .unwrap()
-        };
-        let times = || Vec::from_iter(ids.iter().map(time));
-        eventually(|| {
-            let before = times();
-            sleep(10 * A_MOMENT);
-            times() == before
-        });
+        if !on_each_helper(job(), || ()).is_empty() {
+            await_stillness("mtjob");
+        }
     });
 }

@@ -6,24 +6,10 @@ mod common;
 
 use common::*;
 use padata::Pipeline;
-use std::fs;
 use std::sync::mpsc;
 
-/// How often each of the crate's threads has gone to sleep.
 fn sleeps() -> Vec<String> {
-    let status = |task: fs::DirEntry| fs::read_to_string(task.path().join("status")).ok();
-    let tasks = fs::read_dir("/proc/self/task")
-        .unwrap()
-        .flatten()
-        .filter_map(status);
-    let ours = tasks.filter(|status| status.starts_with("Name:\tpadata"));
-    ours.map(|status| {
-        status
-            .lines()
-            .filter(|line| line.contains("ctxt_switches"))
-            .collect()
-    })
-    .collect()
+    linux::switches("padata")
 }
 
 #[test]

@@ -1,0 +1,270 @@
+//! Loom models, run by `cargo xtask loom-check`. `mutants.toml` lists faults that they must catch.
+//!
+//! There is no background thread here: `reclaim` and `barrier` run the code that it does.
+
+use crate::{Rcu, Reader, Section, Startup, barrier, defer, reclaim, synchronize};
+use cpukit::barrier::Kernel;
+use cpukit::sync::{OrderedArc, Relaxed, UnsafeCell};
+use loom::thread;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
+
+/// Stands for a value's memory, and outlives it.
+struct Life {
+    memory: UnsafeCell<()>,
+    ends: AtomicUsize,
+}
+
+#[expect(unsafe_code)]
+// SAFETY: there is no data. Loom checks the accesses.
+unsafe impl Sync for Life {}
+
+impl Life {
+    fn new() -> &'static Self {
+        Box::leak(Box::new(Self {
+            memory: UnsafeCell::new(()),
+            ends: 0.into(),
+        }))
+    }
+
+    fn read(&self) {
+        self.memory.with(|_| assert_eq!(self.ends.load(Relaxed), 0));
+    }
+
+    fn end(&self) {
+        self.memory.with_mut(|_| self.ends.fetch_add(1, Relaxed));
+    }
+
+    fn assert_ended(&self) {
+        self.memory.with(|_| assert_eq!(self.ends.load(Relaxed), 1));
+    }
+}
+
+struct Value(&'static Life);
+
+impl Drop for Value {
+    fn drop(&mut self) {
+        self.0.end();
+    }
+}
+
+fn check(kernel: Kernel, preemptions: usize, model: impl Fn() + Send + Sync + 'static) {
+    cpukit::barrier::model(kernel);
+    cpukit::model::check(Some(preemptions), move || {
+        Startup::new().background_thread(false).init().unwrap();
+        // Loom orders the first use of a static before every other, which would hide races.
+        barrier().unwrap();
+        model();
+    });
+}
+
+/// Runs each of `readers` on a thread, while the value is replaced and then dropped if it can be.
+fn replace_under(kernel: Kernel, preemptions: usize, readers: &'static [fn(&Rcu<Value>)]) {
+    check(kernel, preemptions, move || {
+        let old = Life::new();
+        let cell = Arc::new(Rcu::new(Value(old)));
+        let start = |&read: &fn(&Rcu<Value>)| {
+            let cell = cell.clone();
+            thread::spawn(move || read(&cell))
+        };
+        let threads = Vec::from_iter(readers.iter().map(start));
+        cell.store(Value(Life::new()));
+        barrier().unwrap();
+        threads
+            .into_iter()
+            .for_each(|thread| thread.join().unwrap());
+        barrier().unwrap();
+        old.assert_ended();
+    });
+}
+
+fn in_a_section(cell: &Rcu<Value>) {
+    Section::new().get(cell).0.read();
+}
+
+fn under_a_guard(cell: &Rcu<Value>) {
+    cell.read().0.read();
+}
+
+fn in_two_sections(cell: &Rcu<Value>) {
+    in_a_section(cell);
+    in_a_section(cell);
+}
+
+#[test]
+fn fenced_sections_against_a_grace_period() {
+    replace_under(Kernel::Lacking, 3, &[in_two_sections]);
+}
+
+#[test]
+fn unfenced_sections_against_membarrier() {
+    replace_under(Kernel::Granting, 3, &[in_two_sections]);
+}
+
+#[test]
+fn a_silent_thread_is_not_presumed_idle() {
+    replace_under(Kernel::Refusing, 3, &[in_two_sections]);
+}
+
+#[test]
+fn a_cleared_guard_vouches_for_its_thread() {
+    replace_under(
+        Kernel::Refusing,
+        3,
+        &[|cell| {
+            under_a_guard(cell);
+            in_a_section(cell);
+            under_a_guard(cell);
+        }],
+    );
+}
+
+#[test]
+fn the_outer_section_may_end_first() {
+    replace_under(
+        Kernel::Lacking,
+        3,
+        &[|cell| {
+            let (outer, inner) = (Section::new(), Section::new());
+            let value = inner.get(cell);
+            drop(outer);
+            value.0.read();
+        }],
+    );
+}
+
+#[test]
+fn a_guard_against_retirement() {
+    replace_under(
+        Kernel::Granting,
+        3,
+        &[|cell| {
+            under_a_guard(cell);
+            under_a_guard(cell);
+        }],
+    );
+}
+
+#[test]
+fn a_guard_against_two_retirements() {
+    replace_under(
+        Kernel::Lacking,
+        2,
+        &[under_a_guard, |cell| {
+            cell.store(Value(Life::new()));
+            reclaim();
+        }],
+    );
+}
+
+#[test]
+fn a_snapshots_count_against_retirement() {
+    replace_under(Kernel::Lacking, 3, &[|cell| cell.snapshot().0.read()]);
+}
+
+#[test]
+fn a_cloned_guard_outlives_its_original() {
+    replace_under(
+        Kernel::Lacking,
+        3,
+        &[|cell| {
+            let copy = cell.read().clone();
+            copy.0.read();
+        }],
+    );
+}
+
+#[test]
+fn a_reader_reports_against_a_grace_period() {
+    replace_under(
+        Kernel::Lacking,
+        3,
+        &[|cell| {
+            let mut reader = Reader::new();
+            reader.get(cell).0.read();
+            reader.quiescent();
+            reader.get(cell).0.read();
+            reader.report_quiescent();
+            reader.get(cell).0.read();
+        }],
+    );
+}
+
+#[test]
+fn a_reader_goes_offline_and_comes_back() {
+    replace_under(
+        Kernel::Lacking,
+        3,
+        &[|cell| {
+            let mut reader = Reader::new();
+            reader.get(cell).0.read();
+            reader.offline(|| {});
+            reader.get(cell).0.read();
+        }],
+    );
+}
+
+#[test]
+fn threads_register_and_exit_against_a_scan() {
+    replace_under(Kernel::Granting, 2, &[in_a_section, in_a_section]);
+}
+
+#[test]
+fn a_waiter_relies_on_anothers_scan() {
+    replace_under(
+        Kernel::Lacking,
+        2,
+        &[in_a_section, |_| synchronize().unwrap()],
+    );
+}
+
+#[test]
+fn racing_updates_lose_no_write() {
+    check(Kernel::Lacking, 2, || {
+        let cell = Arc::new(Rcu::new(0));
+        let add = |cell: Arc<Rcu<u32>>| drop(cell.update(|old| OrderedArc::new(old + 1)));
+        let other = cell.clone();
+        let other = thread::spawn(move || add(other));
+        add(cell.clone());
+        other.join().unwrap();
+        assert_eq!(*cell.read(), 2);
+        barrier().unwrap();
+    });
+}
+
+fn end_later(life: &'static Life) {
+    defer(move || life.end());
+}
+
+#[test]
+fn a_barrier_waits_for_a_callback_that_its_owner_is_running() {
+    check(Kernel::Lacking, 3, || {
+        let (first, section) = (Life::new(), Section::new());
+        end_later(first);
+        drop(section);
+        let other = thread::spawn(move || {
+            barrier().unwrap();
+            first.assert_ended();
+        });
+        end_later(Life::new());
+        end_later(Life::new());
+        other.join().unwrap();
+        barrier().unwrap();
+    });
+}
+
+#[test]
+fn a_callback_is_not_lost_as_its_queue_is_dismissed() {
+    check(Kernel::Lacking, 3, || {
+        let (first, second, section) = (Life::new(), Life::new(), Section::new());
+        end_later(first);
+        drop(section);
+        let other = thread::spawn(reclaim);
+        let section = Section::new();
+        end_later(second);
+        drop(section);
+        barrier().unwrap();
+        [first, second].into_iter().for_each(Life::assert_ended);
+        other.join().unwrap();
+    });
+}

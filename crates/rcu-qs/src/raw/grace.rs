@@ -1,0 +1,114 @@
+//! Begins epochs, and finds out which of them every reader has passed.
+//!
+//! Any thread may look, and what it learns serves every other. That is how waiters share a grace
+//! period, and a `membarrier` call.
+
+use super::slot::{EPOCH_STEP, Epoch, FIRST_EPOCH, Slot, Standing};
+use super::{local, registry};
+use crate::stats::COUNTERS;
+use cpukit::sync::{AcqRel, Acquire, AtomicU64, Relaxed, Release, shared_static, store_load_fence};
+use crossbeam_utils::CachePadded;
+
+type SharedEpoch = CachePadded<AtomicU64>;
+
+shared_static!(BEGUN: SharedEpoch = CachePadded::new(AtomicU64::new(FIRST_EPOCH)));
+// A `Reader` that has not seen this epoch is flagged as holding up a grace period.
+shared_static!(FLAGGED: SharedEpoch = CachePadded::new(AtomicU64::new(FIRST_EPOCH)));
+// Begun before a `membarrier` call that has returned.
+shared_static!(FLUSHED: SharedEpoch = CachePadded::new(AtomicU64::new(FIRST_EPOCH)));
+shared_static!(PASSED: SharedEpoch = CachePadded::new(AtomicU64::new(FIRST_EPOCH)));
+
+#[inline]
+pub(crate) fn epoch() -> Epoch {
+    BEGUN.load(Acquire)
+}
+
+/// Whoever sees the new epoch sees what this thread has unlinked.
+pub(crate) fn begin() -> Epoch {
+    BEGUN.fetch_add(EPOCH_STEP, AcqRel) + EPOCH_STEP
+}
+
+pub(crate) fn flag_readers(target: Epoch) {
+    FLAGGED.fetch_max(target, Release);
+}
+
+#[inline]
+pub(crate) fn flagged() -> Epoch {
+    FLAGGED.load(Acquire)
+}
+
+/// The latest epoch that every reader is known to have passed.
+pub(crate) fn passed() -> Epoch {
+    PASSED.load(Acquire)
+}
+
+/// Whether every reader has passed `target`. If they are `overdue`, flags and interrupts them.
+pub(crate) fn is_over(target: Epoch, overdue: impl FnOnce() -> bool) -> bool {
+    let Err(holdout) = poll(target) else {
+        return true;
+    };
+    if !overdue() {
+        return false;
+    }
+    if flagged() < target {
+        flag_readers(epoch());
+    }
+    matches!(holdout, Standing::Silent(_)) && flush() && poll(target).is_ok()
+}
+
+/// Fails with the standing of the first slot that has not passed `target`.
+fn poll(target: Epoch) -> Result<(), Standing> {
+    if passed() >= target {
+        return Ok(());
+    }
+    let (mut reached, flushed) = (epoch(), FLUSHED.load(Acquire));
+    // Pairs with the fence that follows a reader's store, and the one in `Slot::stop_fencing`.
+    store_load_fence();
+    for slot in registry::slots() {
+        let standing = slot.standing();
+        reached = reached.min(progress(slot, standing, flushed));
+        if reached < target {
+            return Err(standing);
+        }
+    }
+    if PASSED.fetch_max(reached, Release) < reached {
+        COUNTERS.grace_periods.fetch_add(1, Relaxed);
+    }
+    Ok(())
+}
+
+fn progress(slot: &Slot, standing: Standing, flushed: Epoch) -> Epoch {
+    match standing {
+        Standing::Reading(began) => began,
+        Standing::Silent(seen)
+            if local::own_unfenced().is_none_or(|own| !std::ptr::eq(own, slot)) =>
+        {
+            seen.max(flushed)
+        }
+        _ => Epoch::MAX,
+    }
+}
+
+/// Returns false if the kernel refuses.
+fn flush() -> bool {
+    let begun = epoch();
+    let flushed = cpukit::barrier::heavy();
+    if flushed {
+        FLUSHED.fetch_max(begun, Release);
+        COUNTERS.membarriers.fetch_add(1, Relaxed);
+    }
+    flushed
+}
+
+/// The slots that seem not to have passed `target`.
+pub(crate) fn holdouts(target: Epoch) -> impl Iterator<Item = &'static Slot> {
+    let flushed = FLUSHED.load(Acquire);
+    registry::slots().filter(move |slot| progress(slot, slot.standing(), flushed) < target)
+}
+
+/// The addresses that guards hold, in order. Complete for values unlinked before a passed epoch.
+pub(crate) fn hazards() -> Vec<usize> {
+    let mut addresses = Vec::from_iter(registry::slots().flat_map(Slot::protected));
+    addresses.sort_unstable();
+    addresses
+}

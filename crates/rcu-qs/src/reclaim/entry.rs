@@ -1,0 +1,112 @@
+//! One thing to do after a grace period.
+
+use crate::raw::callback::Callback;
+use crate::raw::pointer::Unlinked;
+use crate::stats::COUNTERS;
+use cpukit::sync::Relaxed;
+use cpukit::thread::thread_cell;
+use cpukit::unwind;
+
+thread_cell!(IN_CALLBACK: bool = false);
+
+#[inline]
+pub(crate) fn is_in_callback() -> bool {
+    IN_CALLBACK.with(|flag| flag.get())
+}
+
+/// With the code that they run, this says which entries may be run by the call that adds another.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Kin(usize);
+
+impl Kin {
+    pub(crate) const NONE: Self = Self(0);
+    pub(crate) const SAME_CODE: Self = Self(1);
+
+    /// Values with no destructor are all alike.
+    #[inline]
+    pub(crate) fn of_cell<T>(cell: usize) -> Self {
+        if std::mem::needs_drop::<T>() {
+            Self(cell)
+        } else {
+            Self::SAME_CODE
+        }
+    }
+}
+
+pub(crate) struct Entry {
+    /// `None` if it was moved aside for a guard.
+    pub(super) callback: Option<Callback>,
+    pub(super) kin: Kin,
+    /// What a hazard would call the value. Odd for a callback, so that none does.
+    pub(super) address: usize,
+    pub(super) weight: usize,
+}
+
+impl Entry {
+    #[inline]
+    pub(crate) fn callback(
+        callback: impl FnOnce() + Send + 'static,
+        kin: Kin,
+        weight: usize,
+    ) -> Self {
+        Self {
+            callback: Some(Callback::new(callback)),
+            kin,
+            address: 1,
+            weight,
+        }
+    }
+
+    #[inline]
+    pub(crate) fn value<T: Send + Sync + 'static>(
+        old: Unlinked<T>,
+        kin: Kin,
+        weight: usize,
+    ) -> Self {
+        let address = std::ptr::from_ref::<T>(old.value()).addr();
+        #[expect(unsafe_code)]
+        // SAFETY: an entry runs only after a grace period, and when no hazard has its address.
+        let release = move || drop(unsafe { old.into_arc() });
+        Self {
+            address,
+            ..Self::callback(release, kin, weight)
+        }
+    }
+
+    #[inline]
+    pub(super) fn family(&self) -> Family {
+        Family(self.kin, self.callback.as_ref().map_or(0, Callback::code))
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Family(Kin, usize);
+
+impl Family {
+    pub(super) const NONE: Self = Self(Kin::NONE, 0);
+
+    #[inline]
+    pub(super) fn includes(self, entry: &Entry) -> bool {
+        let same_code = (entry.callback.as_ref()).is_none_or(|callback| callback.code() == self.1);
+        entry.kin == self.0 && same_code && self.0 != Kin::NONE
+    }
+}
+
+/// Never unwinds: a panic belongs to none of the calls that might be running it.
+#[inline]
+pub(super) fn run(callback: Option<Callback>) {
+    IN_CALLBACK.with(|flag| flag.set(true));
+    if let Err(payload) = unwind::catch(|| callback.map(Callback::run)) {
+        report(payload);
+    }
+    IN_CALLBACK.with(|flag| flag.set(false));
+}
+
+#[cold]
+fn report(payload: unwind::Payload) {
+    COUNTERS.panics.fetch_add(1, Relaxed);
+    unwind::discard(payload);
+    unwind::discard(unwind::catch(|| {
+        log::error!("a deferred callback or destructor panicked")
+    }));
+}

@@ -1,0 +1,205 @@
+//! One thread's entries, oldest first: those that are ready, sealed batches, and the open batch.
+
+use super::backlog::{Backlog, Load};
+use super::entry::{Entry, Family};
+use crate::raw::callback::Callback;
+use crate::raw::slot::Epoch;
+use crate::raw::{grace, registry};
+use crate::settings::{self, BACKGROUND_THREAD};
+use cpukit::clock::MICROSECOND;
+use std::collections::{BTreeMap, VecDeque, btree_map};
+
+/// A batch is about this much of a writer's time. Large values take long to build, so few of them
+/// wait together, although nothing says how large they are.
+const BATCH_TIME: u64 = 50 * MICROSECOND;
+const LARGEST_BATCH: usize = 512;
+/// With many threads, batches grow to pay for looking at them all.
+const ENTRIES_A_SLOT: usize = 4;
+/// A thread tells the backlog about its entries at least once for each such part of the limit.
+const BATCHES_A_LIMIT: usize = 16;
+
+struct Batch {
+    end: u64,
+    target: Epoch,
+    sealed_at: u64,
+}
+
+/// Positions count entries from the first that the list ever had.
+#[derive(Default)]
+pub(super) struct List {
+    entries: VecDeque<Entry>,
+    head: u64,
+    ready_end: u64,
+    batches: VecDeque<Batch>,
+    /// What more the open batch may take. It is sealed once either runs out.
+    room: Load,
+    batch_size: usize,
+    opened_at: u64,
+    /// Values that are past their grace period but that a guard held, by address.
+    guarded: BTreeMap<usize, Callback>,
+    weight: usize,
+    reported: Load,
+    /// Whether the domain has this list among those with work.
+    pub(super) enlisted: bool,
+    /// The tail when the background thread last looked.
+    pub(super) last_seen_tail: u64,
+}
+
+impl List {
+    pub(super) fn head(&self) -> u64 {
+        self.head
+    }
+
+    pub(super) fn tail(&self) -> u64 {
+        self.head + self.entries.len() as u64
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.entries.is_empty() && self.guarded.is_empty()
+    }
+
+    pub(super) fn load(&self) -> Load {
+        Load {
+            count: self.entries.len(),
+            weight: self.weight,
+        }
+    }
+
+    pub(super) fn guarded(&self) -> usize {
+        self.guarded.len()
+    }
+
+    /// Returns false if the open batch is now full.
+    #[inline]
+    pub(super) fn push(&mut self, mut entry: Entry) -> bool {
+        entry.weight =
+            ((entry.weight as u64).min(Load::HEAVIEST) as usize).min(usize::MAX - self.weight);
+        self.weight += entry.weight;
+        self.room.count = self.room.count.saturating_sub(1);
+        self.room.weight = self.room.weight.saturating_sub(entry.weight);
+        self.entries.push_back(entry);
+        self.room.count > 0 && self.room.weight > 0
+    }
+
+    /// Takes the oldest entry if it is ready, and is of the family or none is given.
+    #[inline]
+    pub(super) fn pop(&mut self, family: Option<Family>) -> Option<Option<Callback>> {
+        let oldest = self
+            .entries
+            .front()
+            .filter(|_| self.head < self.ready_end)?;
+        if family.is_some_and(|family| !family.includes(oldest)) {
+            return None;
+        }
+        let entry = self.entries.pop_front()?;
+        self.head += 1;
+        self.weight -= entry.weight;
+        Some(entry.callback)
+    }
+
+    fn sealed_end(&self) -> u64 {
+        self.batches
+            .back()
+            .map_or(self.ready_end, |batch| batch.end)
+    }
+
+    /// Begins a grace period for the open batch, if that has anything from before `position`.
+    pub(super) fn seal_to(&mut self, position: u64, now: u64) {
+        if self.sealed_end() >= position {
+            return;
+        }
+        let (end, target) = (self.tail(), grace::begin());
+        grace::flag_readers(target);
+        let size = end - self.sealed_end();
+        self.batches.push_back(Batch {
+            end,
+            target,
+            sealed_at: now,
+        });
+
+        let limit = settings::backlog_limit();
+        let fitting = size * BATCH_TIME / now.saturating_sub(self.opened_at).max(1);
+        self.batch_size = (fitting.min(2 * size) as usize)
+            .min(LARGEST_BATCH.max(ENTRIES_A_SLOT * registry::count()))
+            .min(limit.count / BATCHES_A_LIMIT);
+        self.opened_at = now;
+        self.room = Load {
+            count: self.batch_size,
+            weight: limit.weight / BATCHES_A_LIMIT,
+        };
+    }
+
+    /// Whether entries come so slowly that one which is ready should not wait for the next.
+    pub(super) fn is_slow(&self) -> bool {
+        self.batch_size <= 1
+    }
+
+    /// Makes ready the batches whose grace period is over. Returns the epoch that the rest wait
+    /// for first, and for how long they have.
+    pub(super) fn promote(&mut self, now: u64, urgent: bool) -> Option<(Epoch, u64)> {
+        let mut end = self.ready_end;
+        let waiting = loop {
+            let Some(oldest) = self.batches.front() else {
+                break None;
+            };
+            let waited = now.saturating_sub(oldest.sealed_at);
+            // With no background thread, this may be the last chance for a long time.
+            let is_last_chance = || self.is_slow() && BACKGROUND_THREAD.is_off();
+            let overdue = || waited >= settings::overdue(urgent) || is_last_chance();
+            if !grace::is_over(oldest.target, overdue) {
+                break Some((oldest.target, waited));
+            }
+            end = oldest.end;
+            self.batches.pop_front();
+        };
+        if end > self.ready_end {
+            self.set_aside_guarded(end);
+            self.ready_end = end;
+        }
+        waiting
+    }
+
+    fn set_aside_guarded(&mut self, end: u64) {
+        let hazards = grace::hazards();
+        if hazards.is_empty() {
+            return;
+        }
+        let fresh = (self.ready_end - self.head) as usize..(end - self.head) as usize;
+        for entry in self.entries.range_mut(fresh) {
+            if hazards.binary_search(&entry.address).is_ok() {
+                // One count is enough to keep a value, however often it was stored.
+                if let btree_map::Entry::Vacant(place) = self.guarded.entry(entry.address) {
+                    place.insert(entry.callback.take().expect("it is promoted only once"));
+                }
+            }
+        }
+    }
+
+    /// Takes the values that were set aside and whose guards have gone.
+    pub(super) fn take_unguarded(&mut self) -> Vec<Option<Callback>> {
+        if self.guarded.is_empty() {
+            return Vec::new();
+        }
+        let hazards = grace::hazards();
+        let free = self
+            .guarded
+            .keys()
+            .filter(|address| hazards.binary_search(address).is_err());
+        let free = Vec::from_iter(free.copied());
+        free.iter()
+            .map(|address| self.guarded.remove(address))
+            .collect()
+    }
+
+    pub(super) fn report_to(&mut self, backlog: &Backlog) {
+        let load = self.load();
+        backlog.change(std::mem::replace(&mut self.reported, load), load);
+    }
+
+    /// Frees the memory of a burst, and makes the next entry a batch of its own.
+    pub(super) fn rest(&mut self) {
+        self.entries.shrink_to(LARGEST_BATCH);
+        self.batches.shrink_to(LARGEST_BATCH);
+        self.room = Load::default();
+    }
+}

@@ -1,0 +1,79 @@
+//! A thread's list, shared with those who reclaim on its behalf.
+
+use super::domain::Domain;
+use super::entry::{self, Family};
+use super::list::List;
+use crate::stall;
+use cpukit::clock;
+use cpukit::fork::Process;
+use cpukit::sync::{Acquire, AtomicU64, Mutex, MutexGuard, Relaxed, Release};
+
+const NOTHING: u64 = u64::MAX;
+/// Entries leave the backlog when they are taken, so few are taken at a time.
+const MOST_AT_ONCE: usize = 256;
+
+#[repr(align(128))]
+pub(super) struct Queue {
+    pub(super) domain: &'static Domain,
+    pub(super) process: Process,
+    /// Never held while the user's code runs.
+    pub(super) list: Mutex<List>,
+    /// The position of the entry that the owner is running.
+    running: AtomicU64,
+}
+
+impl Queue {
+    pub(super) fn new() -> Self {
+        Self {
+            domain: Domain::get(),
+            process: Process::current(),
+            list: Mutex::default(),
+            running: AtomicU64::new(NOTHING),
+        }
+    }
+
+    /// For the owner: runs the oldest entry, if it is ready and of this family.
+    #[inline]
+    pub(super) fn run_one(&self, mut list: MutexGuard<'_, List>, family: Family) -> bool {
+        let position = list.head();
+        let Some(callback) = list.pop(Some(family)) else {
+            return false;
+        };
+        self.running.store(position, Relaxed);
+        drop(list);
+        entry::run(callback);
+        self.running.store(NOTHING, Release);
+        true
+    }
+
+    /// Whether the owner is still running an entry from before `position`.
+    pub(super) fn is_running_before(&self, position: u64) -> bool {
+        self.running.load(Acquire) < position
+    }
+
+    /// For the domain's collector: runs what can be run of the entries before `position`, and the
+    /// values whose guards have gone. Returns whether there was anything.
+    pub(super) fn collect(&self, position: u64, urgent: bool) -> bool {
+        let (mut list, now) = (self.list.lock(), clock::now());
+        list.seal_to(position, now);
+        let waiting = list.promote(now, urgent);
+        let (mut due, mut found) = (list.take_unguarded(), false);
+        loop {
+            let wanted = position
+                .saturating_sub(list.head())
+                .min(MOST_AT_ONCE as u64);
+            due.extend((0..wanted).map_while(|_| list.pop(None)));
+            list.report_to(&self.domain.backlog);
+            drop(list);
+            if due.is_empty() {
+                break;
+            }
+            due.drain(..).for_each(entry::run);
+            (list, found) = (self.list.lock(), true);
+        }
+        waiting
+            .into_iter()
+            .for_each(|(target, waited)| stall::check(target, waited));
+        found
+    }
+}

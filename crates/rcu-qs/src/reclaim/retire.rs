@@ -1,0 +1,148 @@
+//! What a writer does: adds an entry, runs an old one, and slows down if too many are waiting.
+
+use super::entry::{Entry, Family, is_in_callback};
+use super::queue::Queue;
+use crate::error::Full;
+use crate::raw::local;
+use crate::settings::BACKGROUND_THREAD;
+use crate::stall;
+use crate::stats::COUNTERS;
+use cpukit::clock::{self, MICROSECOND, MILLISECOND};
+use cpukit::sync::Relaxed;
+use cpukit::thread::{thread_cell, thread_owned};
+use std::cell::RefCell;
+use std::sync::Arc;
+
+const SHORTEST_PAUSE: u64 = 100 * MICROSECOND;
+/// Finite, because the reader may be waiting for a lock that the writer holds.
+const LONGEST_PAUSE: u64 = 100 * MILLISECOND;
+
+thread_owned!(QUEUE: RefCell<Arc<Queue>> = RefCell::new(Arc::new(Queue::new())));
+thread_cell!(MAY_SLEEP: bool = true);
+thread_cell!(PAUSE: u64 = SHORTEST_PAUSE);
+
+#[inline]
+fn with_queue<R>(act: impl FnOnce(&Arc<Queue>) -> R) -> R {
+    let mut act = Some(act);
+    let mut act = |queue: &Arc<Queue>| act.take().expect("it is called once")(queue);
+    let on_own = |own: &RefCell<Arc<Queue>>| {
+        let queue = own.borrow();
+        queue.process.is_current().then(|| act(&queue))
+    };
+    QUEUE
+        .try_with(on_own)
+        .ok()
+        .flatten()
+        .unwrap_or_else(|| act(&new_queue()))
+}
+
+/// For a thread that is ending, or that has forked.
+#[cold]
+fn new_queue() -> Arc<Queue> {
+    let queue = Arc::new(Queue::new());
+    let _ = QUEUE.try_with(|own| {
+        let replace =
+            |mut own: std::cell::RefMut<'_, _>| std::mem::replace(&mut *own, queue.clone());
+        // The parent's background thread may have been changing it.
+        std::mem::forget(own.try_borrow_mut().map(replace));
+    });
+    queue
+}
+
+#[inline]
+pub(crate) fn retire(entry: Entry) {
+    with_queue(|queue| {
+        let family = if is_in_callback() {
+            Family::NONE
+        } else {
+            entry.family()
+        };
+        let mut list = queue.list.lock();
+        if list.push(entry) && list.enlisted {
+            queue.run_one(list, family);
+        } else {
+            drop(list);
+            end_batch(queue, family, false);
+        }
+        if queue.domain.backlog.seems_full() {
+            throttle(queue, family);
+        }
+    });
+}
+
+#[inline(never)]
+fn end_batch(queue: &Arc<Queue>, family: Family, urgent: bool) {
+    let (mut list, now) = (queue.list.lock(), clock::now());
+    let tail = list.tail();
+    list.seal_to(tail, now);
+    let waiting = list.promote(now, urgent);
+    let run_all = urgent || list.is_slow() || !list.enlisted || BACKGROUND_THREAD.is_off();
+    while queue.run_one(list, family) && run_all {
+        list = queue.list.lock();
+    }
+
+    let mut list = queue.list.lock();
+    list.report_to(&queue.domain.backlog);
+    if list.is_empty() {
+        list.rest();
+    } else if !std::mem::replace(&mut list.enlisted, true) {
+        drop(list);
+        queue.domain.enlist(queue.clone());
+        return;
+    }
+    drop(list);
+    waiting
+        .into_iter()
+        .for_each(|(target, waited)| stall::check(target, waited));
+}
+
+/// Does what can be done without waiting.
+fn make_room(queue: &Arc<Queue>, family: Family) -> bool {
+    end_batch(queue, family, true);
+    let is_full = queue.domain.backlog.is_full();
+    if is_full {
+        queue.domain.hurry();
+    }
+    !is_full
+}
+
+#[cold]
+fn throttle(queue: &Arc<Queue>, family: Family) {
+    // A callback or a reader could be holding up the very thing that it would wait for.
+    if !MAY_SLEEP.with(|may| may.get()) || is_in_callback() || local::is_reading() {
+        return;
+    }
+    let (began, pause) = (
+        clock::now(),
+        PAUSE.with(|pause| pause.replace(SHORTEST_PAUSE)),
+    );
+    for naps in 0.. {
+        if make_room(queue, family) {
+            return;
+        }
+        let waited = clock::now() - began;
+        if waited >= pause {
+            break;
+        }
+        COUNTERS.throttled.fetch_add(u64::from(naps == 0), Relaxed);
+        clock::nap(waited, pause - waited);
+    }
+    PAUSE.with(|next| next.set((2 * pause).min(LONGEST_PAUSE)));
+}
+
+/// Writes `value` without sleeping, unless the backlog is over its limit.
+#[inline]
+pub(crate) fn if_room<V>(value: V, write: impl FnOnce(V)) -> Result<(), Full<V>> {
+    struct Restore(bool);
+    impl Drop for Restore {
+        fn drop(&mut self) {
+            MAY_SLEEP.with(|may| may.set(self.0));
+        }
+    }
+    if with_queue(|queue| queue.domain.backlog.seems_full() && !make_room(queue, Family::NONE)) {
+        return Err(Full(value));
+    }
+    let _afterwards = Restore(MAY_SLEEP.with(|may| may.replace(false)));
+    write(value);
+    Ok(())
+}
