@@ -59,13 +59,7 @@ impl<'a> Table<'a> {
     /// Adds a row for the cost that a child process prints, which must be under `limit`.
     pub fn in_child(&mut self, case: &str, task: [&str; 2], unit: Unit, limit: f64) -> Result<()> {
         if self.wants(case) {
-            let output = child_command(task)?.output()?;
-            ensure!(
-                output.status.success(),
-                "{case}: {}",
-                String::from_utf8_lossy(&output.stderr)
-            );
-            let cost = String::from_utf8(output.stdout)?.trim().parse()?;
+            let cost = child_cost(task)?;
             self.rows
                 .push(Row::alone(case, unit, cost, Target::Under(limit)));
         }
@@ -78,4 +72,15 @@ pub fn child_command([name, task]: [&str; 2]) -> Result<Command> {
     let mut command = Command::new(std::env::current_exe()?);
     command.args([name, "--child", task]);
     Ok(command)
+}
+
+/// The cost that such a child prints.
+pub fn child_cost(task: [&str; 2]) -> Result<f64> {
+    let output = child_command(task)?.output()?;
+    ensure!(
+        output.status.success(),
+        "{task:?}: {}",
+        String::from_utf8_lossy(&output.stderr)
+    );
+    Ok(String::from_utf8(output.stdout)?.trim().parse()?)
 }

@@ -5,7 +5,7 @@ use super::{BLOCK, Kind, Ours, Scheme, VALUE, beside};
 use crate::machine::status_mib;
 use crate::row::{Row, Target, Unit};
 use crate::sampling::{Contender, Duel, duel};
-use crate::table::{PAIRS, Table};
+use crate::table::{PAIRS, SLOW_PAIRS, Table, child_cost};
 use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use rcu_qs::{Rcu, Reader, Section};
@@ -194,13 +194,20 @@ impl Table<'_> {
             );
         }
 
-        let among_idle_threads =
-            storing(ours(Kind::Section)).within(|sample| with_idle_threads(sample));
-        let alone = storing(("none", ours(Kind::Section).1));
-        self.nanoseconds(
+        // Slots outlast their threads, so each sample has a process to itself.
+        let sampled = |name, task| {
+            Contender::new(name, move || {
+                child_cost(["rcu-qs", task]).expect("the child runs")
+            })
+        };
+        let (among_idle_threads, alone) =
+            (sampled("rcu-qs", "crowd"), sampled("with none", "alone"));
+        self.versus(
             "store among 1,000 idle threads",
+            Unit::Nanoseconds,
             among_idle_threads,
-            [alone],
+            vec![alone],
+            SLOW_PAIRS,
             Target::Ratio(0.5),
         );
 
@@ -256,16 +263,20 @@ impl Table<'_> {
     }
 }
 
-fn with_idle_threads(measure: &mut dyn FnMut() -> f64) -> f64 {
-    let meeting = Barrier::new(IDLE_THREADS + 1);
+/// Seconds a store, under a busy reader.
+fn store_among(idle_threads: usize) -> f64 {
+    rcu_qs::Startup::new()
+        .init()
+        .expect("nothing has been set up");
+    let meeting = Barrier::new(idle_threads + 1);
     thread::scope(|scope| {
-        for _ in 0..IDLE_THREADS {
+        for _ in 0..idle_threads {
             scope.spawn(|| (drop(Section::new()), meeting.wait(), meeting.wait()));
         }
         meeting.wait();
         // They must all go back to sleep.
         sleep(50 * WRITE_PERIOD);
-        let cost = measure();
+        let cost = storing(ours(Kind::Section)).typical();
         meeting.wait();
         cost
     })
@@ -369,6 +380,8 @@ pub fn compare(filter: &str) -> Result<Vec<Row>> {
 /// Runs a measurement that needs a process to itself.
 pub fn child(task: &[String]) -> Result<()> {
     let cost = match (&*task[0], Kind::from_str(&task[0], false)) {
+        ("crowd", _) => store_among(IDLE_THREADS),
+        ("alone", _) => store_among(0),
         ("delay", _) => drop_delay(),
         ("idle", _) => idle_wake_ups()?,
         (_, Ok(kind)) => stalled(kind)?,

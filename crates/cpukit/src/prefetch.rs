@@ -21,11 +21,11 @@ pub fn prefetch<T: ?Sized>(value: &T, intent: Intent) {
     }
 }
 
-/// The intrinsic has no stable form that asks for ownership.
+/// Any address will do. The intrinsic has no stable form that asks for ownership.
 #[cfg(all(target_arch = "x86_64", not(miri)))]
 #[expect(unsafe_code)]
 #[inline]
-fn prefetch_line(address: usize, intent: Intent) {
+pub fn prefetch_line(address: usize, intent: Intent) {
     use std::arch::asm;
     // SAFETY: these are hints, which cannot fault and change no value.
     unsafe {
@@ -40,6 +40,7 @@ fn prefetch_line(address: usize, intent: Intent) {
     }
 }
 
+/// Does nothing here.
 #[cfg(not(all(target_arch = "x86_64", not(miri))))]
 #[inline]
-fn prefetch_line(_: usize, _: Intent) {}
+pub fn prefetch_line(_: usize, _: Intent) {}

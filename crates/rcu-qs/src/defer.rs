@@ -18,7 +18,7 @@ pub fn defer<F: FnOnce() + Send + 'static>(callback: F) {
 /// Like [`defer`], for a callback that keeps this many bytes until it runs.
 #[inline]
 pub fn defer_weighted(bytes: usize, callback: impl FnOnce() + Send + 'static) {
-    retire(Entry::callback(callback, Kin::SAME_CODE, bytes));
+    retire(move || Entry::callback(callback, Kin::SAME_CODE, bytes));
 }
 
 /// Like [`defer`], but gives the callback back if the backlog is over its limit.
@@ -29,7 +29,7 @@ pub fn try_defer<F: FnOnce() + Send + 'static>(callback: F) -> Result<(), Full<F
 /// Like [`defer`], but runs no callback, so the caller may hold any lock. Only the background
 /// thread, [`barrier`](crate::barrier) and [`reclaim`] run this one.
 pub fn defer_in_background<F: FnOnce() + Send + 'static>(callback: F) {
-    retire(Entry::callback(callback, Kin::NONE, size_of::<F>()));
+    retire(move || Entry::callback(callback, Kin::NONE, size_of::<F>()));
 }
 
 /// Drops the values and runs the callbacks, of every thread, that no reader is holding up. Never

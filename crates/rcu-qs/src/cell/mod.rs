@@ -102,7 +102,8 @@ impl<T: Send + Sync + 'static> Core<T> {
         let weight = (self.weigh).map_or(Ok(size_of::<T>()), |weigh| {
             cpukit::unwind::catch(|| weigh(old.value()))
         });
-        retire(Entry::value(old, kin, *weight.as_ref().unwrap_or(&0)));
+        let bytes = *weight.as_ref().unwrap_or(&0);
+        retire(move || Entry::value(old, kin, bytes));
         if let Err(payload) = weight {
             std::panic::resume_unwind(payload);
         }

@@ -17,6 +17,7 @@
 pub(crate) mod callback;
 pub(crate) mod grace;
 pub(crate) mod local;
+pub(crate) mod lock;
 pub(crate) mod pointer;
 pub(crate) mod registry;
 pub(crate) mod slot;

@@ -3,6 +3,7 @@
 use crate::raw::callback::Callback;
 use crate::raw::pointer::Unlinked;
 use crate::stats::COUNTERS;
+use cpukit::prefetch::{Intent, prefetch_line};
 use cpukit::sync::Relaxed;
 use cpukit::thread::thread_cell;
 use cpukit::unwind;
@@ -71,6 +72,20 @@ impl Entry {
             address,
             ..Self::callback(release, kin, weight)
         }
+    }
+
+    #[inline]
+    pub(super) fn is_value(&self) -> bool {
+        self.address & 1 == 0
+    }
+
+    /// Asks for a value's reference counts, whose line its readers still have.
+    #[inline]
+    pub(super) fn prefetch(&self) {
+        prefetch_line(
+            self.address.wrapping_sub(2 * size_of::<usize>()),
+            Intent::Write,
+        );
     }
 
     #[inline]

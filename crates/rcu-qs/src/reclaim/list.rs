@@ -7,6 +7,7 @@ use crate::raw::slot::Epoch;
 use crate::raw::{grace, registry};
 use crate::settings::{self, BACKGROUND_THREAD};
 use cpukit::clock::MICROSECOND;
+
 use std::collections::{BTreeMap, VecDeque, btree_map};
 
 /// A batch is about this much of a writer's time. Large values take long to build, so few of them
@@ -17,6 +18,11 @@ const LARGEST_BATCH: usize = 512;
 const ENTRIES_A_SLOT: usize = 4;
 /// A thread tells the backlog about its entries at least once for each such part of the limit.
 const BATCHES_A_LIMIT: usize = 16;
+
+/// Entries that must come quickly before they are batched.
+const BUSY_STREAK: usize = if cfg!(loom) { 2 } else { 16 };
+const LOOK_AHEAD: usize = 8;
+const ENTRIES_A_SWAP: u64 = 32;
 
 struct Batch {
     end: u64,
@@ -33,8 +39,10 @@ pub(super) struct List {
     batches: VecDeque<Batch>,
     /// What more the open batch may take. It is sealed once either runs out.
     room: Load,
-    batch_size: usize,
+
     opened_at: u64,
+    /// Batches in a row that came quickly.
+    streak: usize,
     /// Values that are past their grace period but that a guard held, by address.
     guarded: BTreeMap<usize, Callback>,
     weight: usize,
@@ -70,7 +78,7 @@ impl List {
     }
 
     /// Returns false if the open batch is now full.
-    #[inline]
+    #[inline(always)]
     pub(super) fn push(&mut self, mut entry: Entry) -> bool {
         entry.weight =
             ((entry.weight as u64).min(Load::HEAVIEST) as usize).min(usize::MAX - self.weight);
@@ -82,7 +90,7 @@ impl List {
     }
 
     /// Takes the oldest entry if it is ready, and is of the family or none is given.
-    #[inline]
+    #[inline(always)]
     pub(super) fn pop(&mut self, family: Option<Family>) -> Option<Option<Callback>> {
         let oldest = self
             .entries
@@ -90,6 +98,9 @@ impl List {
             .filter(|_| self.head < self.ready_end)?;
         if family.is_some_and(|family| !family.includes(oldest)) {
             return None;
+        }
+        if oldest.is_value() && self.head + (LOOK_AHEAD as u64) < self.ready_end {
+            self.entries[LOOK_AHEAD].prefetch();
         }
         let entry = self.entries.pop_front()?;
         self.head += 1;
@@ -119,19 +130,31 @@ impl List {
 
         let limit = settings::backlog_limit();
         let fitting = size * BATCH_TIME / now.saturating_sub(self.opened_at).max(1);
-        self.batch_size = (fitting.min(2 * size) as usize)
+        self.streak = if fitting > 1 {
+            self.streak.saturating_add(1)
+        } else {
+            0
+        };
+        let most = if self.is_busy() { 2 * size } else { 1 };
+        let count = (fitting.min(most) as usize)
             .min(LARGEST_BATCH.max(ENTRIES_A_SLOT * registry::count()))
             .min(limit.count / BATCHES_A_LIMIT);
         self.opened_at = now;
         self.room = Load {
-            count: self.batch_size,
+            count,
             weight: limit.weight / BATCHES_A_LIMIT,
         };
     }
 
-    /// Whether entries come so slowly that one which is ready should not wait for the next.
-    pub(super) fn is_slow(&self) -> bool {
-        self.batch_size <= 1
+    /// The time that sealing and scanning took says nothing about the values.
+    pub(super) fn restart_clock(&mut self, now: u64) {
+        self.opened_at = now;
+    }
+
+    /// Whether batching pays. Until it does, each entry is run as soon as it can be, and a program
+    /// with one thread needs no second.
+    pub(super) fn is_busy(&self) -> bool {
+        self.streak >= BUSY_STREAK
     }
 
     /// Makes ready the batches whose grace period is over. Returns the epoch that the rest wait
@@ -144,7 +167,7 @@ impl List {
             };
             let waited = now.saturating_sub(oldest.sealed_at);
             // With no background thread, this may be the last chance for a long time.
-            let is_last_chance = || self.is_slow() && BACKGROUND_THREAD.is_off();
+            let is_last_chance = || !self.is_busy() && BACKGROUND_THREAD.is_off();
             let overdue = || waited >= settings::overdue(urgent) || is_last_chance();
             if !grace::is_over(oldest.target, overdue) {
                 break Some((oldest.target, waited));
@@ -154,9 +177,28 @@ impl List {
         };
         if end > self.ready_end {
             self.set_aside_guarded(end);
+            self.scatter(end);
             self.ready_end = end;
         }
         waiting
+    }
+
+    /// The allocator gives each freed value's memory to the next new one. If that went in address
+    /// order, readers of the present value would keep taking the cache line of the next to be freed.
+    /// The order carries over from batch to batch, so a few swaps in each are enough.
+    fn scatter(&mut self, end: u64) {
+        let (first, len) = ((self.ready_end - self.head) as usize, end - self.ready_end);
+        let mut random = end | 1;
+        let mut pick = || {
+            random = random.wrapping_mul(0xd134_2543_de82_ef95).wrapping_add(1);
+            first + (((random >> 32) * len) >> 32) as usize
+        };
+        for _ in 0..len / ENTRIES_A_SWAP {
+            let (a, b) = (pick(), pick());
+            if self.entries[a].is_value() && self.entries[b].is_value() {
+                self.entries.swap(a, b);
+            }
+        }
     }
 
     fn set_aside_guarded(&mut self, end: u64) {
@@ -200,6 +242,6 @@ impl List {
     pub(super) fn rest(&mut self) {
         self.entries.shrink_to(LARGEST_BATCH);
         self.batches.shrink_to(LARGEST_BATCH);
-        self.room = Load::default();
+        (self.room, self.streak) = Default::default();
     }
 }

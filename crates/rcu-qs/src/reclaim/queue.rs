@@ -3,10 +3,11 @@
 use super::domain::Domain;
 use super::entry::{self, Family};
 use super::list::List;
+use crate::raw::lock::{Lock, Locked};
 use crate::stall;
 use cpukit::clock;
 use cpukit::fork::Process;
-use cpukit::sync::{Acquire, AtomicU64, Mutex, MutexGuard, Relaxed, Release};
+use cpukit::sync::{Acquire, AtomicU64, Relaxed, Release};
 
 const NOTHING: u64 = u64::MAX;
 /// Entries leave the backlog when they are taken, so few are taken at a time.
@@ -17,7 +18,7 @@ pub(super) struct Queue {
     pub(super) domain: &'static Domain,
     pub(super) process: Process,
     /// Never held while the user's code runs.
-    pub(super) list: Mutex<List>,
+    pub(super) list: Lock<List>,
     /// The position of the entry that the owner is running.
     running: AtomicU64,
 }
@@ -27,14 +28,14 @@ impl Queue {
         Self {
             domain: Domain::get(),
             process: Process::current(),
-            list: Mutex::default(),
+            list: Lock::new(List::default()),
             running: AtomicU64::new(NOTHING),
         }
     }
 
     /// For the owner: runs the oldest entry, if it is ready and of this family.
-    #[inline]
-    pub(super) fn run_one(&self, mut list: MutexGuard<'_, List>, family: Family) -> bool {
+    #[inline(always)]
+    pub(super) fn run_one(&self, mut list: Locked<'_, List>, family: Family) -> bool {
         let position = list.head();
         let Some(callback) = list.pop(Some(family)) else {
             return false;

@@ -3,71 +3,80 @@
 use super::entry::{Entry, Family, is_in_callback};
 use super::queue::Queue;
 use crate::error::Full;
-use crate::raw::local;
+use crate::raw::{local, registry};
 use crate::settings::BACKGROUND_THREAD;
 use crate::stall;
 use crate::stats::COUNTERS;
 use cpukit::clock::{self, MICROSECOND, MILLISECOND};
 use cpukit::sync::Relaxed;
 use cpukit::thread::{thread_cell, thread_owned};
-use std::cell::RefCell;
+use std::cell::{RefCell, RefMut};
 use std::sync::Arc;
 
 const SHORTEST_PAUSE: u64 = 100 * MICROSECOND;
 /// Finite, because the reader may be waiting for a lock that the writer holds.
 const LONGEST_PAUSE: u64 = 100 * MILLISECOND;
 
+/// With more, a lone write leaves the scan to the background thread.
+const FEW_SLOTS: usize = 64;
+
 thread_owned!(QUEUE: RefCell<Arc<Queue>> = RefCell::new(Arc::new(Queue::new())));
 thread_cell!(MAY_SLEEP: bool = true);
 thread_cell!(PAUSE: u64 = SHORTEST_PAUSE);
 
-#[inline]
-fn with_queue<R>(act: impl FnOnce(&Arc<Queue>) -> R) -> R {
-    let mut act = Some(act);
-    let mut act = |queue: &Arc<Queue>| act.take().expect("it is called once")(queue);
+/// Gives `input` back if the thread is ending, or has forked.
+#[inline(always)]
+fn try_with_queue<I, R>(input: I, act: impl FnOnce(&Arc<Queue>, I) -> R) -> Result<R, I> {
+    let mut input = Some(input);
     let on_own = |own: &RefCell<Arc<Queue>>| {
         let queue = own.borrow();
-        queue.process.is_current().then(|| act(&queue))
+        Some(act(&queue, input.take_if(|_| queue.process.is_current())?))
     };
-    QUEUE
-        .try_with(on_own)
-        .ok()
-        .flatten()
-        .unwrap_or_else(|| act(&new_queue()))
+    let result = QUEUE.try_with(on_own).ok().flatten();
+    result.ok_or_else(|| input.expect("`act` was not called"))
 }
 
-/// For a thread that is ending, or that has forked.
 #[cold]
 fn new_queue() -> Arc<Queue> {
     let queue = Arc::new(Queue::new());
     let _ = QUEUE.try_with(|own| {
-        let replace =
-            |mut own: std::cell::RefMut<'_, _>| std::mem::replace(&mut *own, queue.clone());
+        let replace = |mut own: RefMut<'_, _>| std::mem::replace(&mut *own, queue.clone());
         // The parent's background thread may have been changing it.
         std::mem::forget(own.try_borrow_mut().map(replace));
     });
     queue
 }
 
+/// Generic, so that the entry is built where it will stay. Copying it would stall on its own stores.
 #[inline]
-pub(crate) fn retire(entry: Entry) {
-    with_queue(|queue| {
-        let family = if is_in_callback() {
-            Family::NONE
-        } else {
-            entry.family()
-        };
-        let mut list = queue.list.lock();
-        if list.push(entry) && list.enlisted {
-            queue.run_one(list, family);
-        } else {
-            drop(list);
-            end_batch(queue, family, false);
-        }
-        if queue.domain.backlog.seems_full() {
-            throttle(queue, family);
-        }
-    });
+pub(crate) fn retire(entry: impl FnOnce() -> Entry) {
+    if let Err(entry) = try_with_queue(entry, |queue, entry| add(queue, entry())) {
+        add_to_a_new_queue(entry());
+    }
+}
+
+#[cold]
+fn add_to_a_new_queue(entry: Entry) {
+    add(&new_queue(), entry);
+}
+
+#[inline(always)]
+fn add(queue: &Arc<Queue>, entry: Entry) {
+    let family = if is_in_callback() {
+        Family::NONE
+    } else {
+        entry.family()
+    };
+    let mut list = queue.list.lock();
+    if list.push(entry) && list.enlisted {
+        queue.run_one(list, family);
+    } else {
+        drop(list);
+        end_batch(queue, family, false);
+    }
+    if queue.domain.backlog.seems_full() {
+        throttle(queue, family);
+    }
 }
 
 #[inline(never)]
@@ -75,17 +84,21 @@ fn end_batch(queue: &Arc<Queue>, family: Family, urgent: bool) {
     let (mut list, now) = (queue.list.lock(), clock::now());
     let tail = list.tail();
     list.seal_to(tail, now);
-    let waiting = list.promote(now, urgent);
-    let run_all = urgent || list.is_slow() || !list.enlisted || BACKGROUND_THREAD.is_off();
+    let leave_it = !list.enlisted && registry::count() > FEW_SLOTS && !BACKGROUND_THREAD.is_off();
+    let waiting = if leave_it {
+        None
+    } else {
+        list.promote(now, urgent)
+    };
+    list.restart_clock(clock::now());
+    let run_all = urgent || !list.is_busy() || BACKGROUND_THREAD.is_off();
     while queue.run_one(list, family) && run_all {
         list = queue.list.lock();
     }
 
     let mut list = queue.list.lock();
     list.report_to(&queue.domain.backlog);
-    if list.is_empty() {
-        list.rest();
-    } else if !std::mem::replace(&mut list.enlisted, true) {
+    if (list.is_busy() || !list.is_empty()) && !std::mem::replace(&mut list.enlisted, true) {
         drop(list);
         queue.domain.enlist(queue.clone());
         return;
@@ -139,7 +152,10 @@ pub(crate) fn if_room<V>(value: V, write: impl FnOnce(V)) -> Result<(), Full<V>>
             MAY_SLEEP.with(|may| may.set(self.0));
         }
     }
-    if with_queue(|queue| queue.domain.backlog.seems_full() && !make_room(queue, Family::NONE)) {
+    let is_full = |queue: &Arc<Queue>, ()| {
+        queue.domain.backlog.seems_full() && !make_room(queue, Family::NONE)
+    };
+    if try_with_queue((), is_full).unwrap_or_else(|()| is_full(&new_queue(), ())) {
         return Err(Full(value));
     }
     let _afterwards = Restore(MAY_SLEEP.with(|may| may.replace(false)));
