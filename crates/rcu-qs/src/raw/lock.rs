@@ -32,15 +32,22 @@ impl<T> Lock<T> {
 
     #[inline]
     pub(crate) fn lock(&self) -> Locked<'_, T> {
-        if self.held.swap(true, Acquire) {
+        if !self.try_take() {
             self.wait();
         }
         Locked(self, PhantomData)
     }
 
+    #[inline]
+    fn try_take(&self) -> bool {
+        self.held
+            .compare_exchange(false, true, Acquire, Relaxed)
+            .is_ok()
+    }
+
     #[cold]
     fn wait(&self) {
-        let try_lock = || !self.held.load(Relaxed) && !self.held.swap(true, Acquire);
+        let try_lock = || !self.held.load(Relaxed) && self.try_take();
         let began = clock::now();
         while !(clock::watch_for(SPIN, try_lock) || try_lock()) {
             clock::nap(clock::now() - began, u64::MAX);
