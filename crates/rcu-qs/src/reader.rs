@@ -14,8 +14,8 @@ type StaysOnItsThread = PhantomData<*const ()>;
 
 /// Keeps every value that is read through it, from any number of cells, until it is dropped.
 ///
-/// Sections nest, and need no set-up. Keep them short: while one is open, nothing that is replaced
-/// anywhere can be dropped.
+/// Sections need no set-up. Keep them short: while one is open, nothing that is replaced anywhere can
+/// be dropped. Those that nest or overlap on a thread count as one, until the last of them ends.
 ///
 /// ```
 /// let (low, high) = (rcu_qs::Rcu::new(1), rcu_qs::Rcu::new(9));

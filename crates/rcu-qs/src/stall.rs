@@ -1,10 +1,12 @@
 //! Reporting readers that hold up a grace period for too long.
 
 use crate::raw::grace;
-use crate::raw::slot::Epoch;
+use crate::raw::slot::{Epoch, Slot};
+use crate::reclaim::as_callback;
 use crate::settings;
 use crate::stats::COUNTERS;
 use cpukit::unwind;
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex, PoisonError};
@@ -44,13 +46,13 @@ impl fmt::Display for Stall {
 
 struct Reports {
     hook: Option<Arc<Hook>>,
-    /// The passed epoch at the last report, and how long the wait had been.
-    last: (Epoch, u64),
+    /// By slot: the epoch that it was stuck in at its last report, and how long the wait had been.
+    last: BTreeMap<usize, (Epoch, u64)>,
 }
 
 static REPORTS: Mutex<Reports> = Mutex::new(Reports {
     hook: None,
-    last: (0, 0),
+    last: BTreeMap::new(),
 });
 
 pub(crate) fn set_hook(hook: Hook) {
@@ -75,20 +77,25 @@ fn report(target: Epoch, waited: u64) {
     let Ok(mut reports) = REPORTS.try_lock() else {
         return;
     };
-    let passed = grace::passed();
-    if reports.last.0 == passed && waited / 2 <= reports.last.1 {
-        return;
-    }
-    reports.last = (passed, waited);
+    let is_news = |&(slot, reached): &(&Slot, Epoch)| {
+        let last = reports
+            .last
+            .entry(std::ptr::from_ref(slot).addr())
+            .or_default();
+        let is_news = last.0 != reached || waited / 2 > last.1;
+        is_news.then(|| *last = (reached, waited)).is_some()
+    };
+    let stalled =
+        Vec::from_iter(grace::holdouts(target, waited >= settings::overdue(false)).filter(is_news));
     let hook = reports.hook.clone();
     drop(reports);
-    for slot in grace::holdouts(target) {
+    for (slot, _) in stalled {
         let stall = Stall {
             thread: slot.thread(),
             duration: Duration::from_nanos(waited),
         };
         COUNTERS.stalls.fetch_add(1, Relaxed);
-        unwind::discard(unwind::catch(|| {
+        unwind::discard(as_callback(|| {
             log::warn!("{stall}");
             hook.iter().for_each(|hook| hook(&stall));
         }));

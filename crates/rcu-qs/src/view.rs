@@ -4,7 +4,7 @@ use crate::{Guard, MappedGuard, Rcu};
 use std::fmt;
 use std::ops::Deref;
 
-/// Something whose present value can be read: an [`Rcu`] or a [`View`].
+/// Something whose present value can be read: an [`Rcu`], a [`View`], or a pointer to either.
 ///
 /// ```
 /// use rcu_qs::{Access, Rcu, View};
@@ -13,7 +13,7 @@ use std::ops::Deref;
 /// let config = Arc::new(Rcu::new(("localhost", 80)));
 /// let port: Box<dyn Access<Value = u16> + Send> = Box::new(View::new(config.clone(), |all| &all.1));
 /// config.store(("localhost", 8080));
-/// assert_eq!(*port.read(), 8080);
+/// assert_eq!(*port.load(), 8080);
 /// ```
 #[doc(alias = "DynAccess")]
 pub trait Access {
@@ -21,49 +21,55 @@ pub trait Access {
     type Value: ?Sized;
 
     /// Borrows the present value, as [`Rcu::read`] does.
-    fn read(&self) -> MappedGuard<'_, Self::Value>;
+    fn load(&self) -> MappedGuard<'_, Self::Value>;
 }
 
 impl<T: Send + Sync + 'static> Access for Rcu<T> {
     type Value = T;
 
     #[inline]
-    fn read(&self) -> MappedGuard<'_, T> {
+    fn load(&self) -> MappedGuard<'_, T> {
         Guard::map(self.read(), |whole| whole)
+    }
+}
+
+impl<P: Deref<Target: Access>> Access for P {
+    type Value = <P::Target as Access>::Value;
+
+    #[inline]
+    fn load(&self) -> MappedGuard<'_, Self::Value> {
+        (**self).load()
     }
 }
 
 /// One part of whatever a cell holds at the time of each read.
 #[doc(alias = "Map")]
 #[derive(Clone, Copy)]
-pub struct View<P, F> {
-    whole: P,
+pub struct View<A, F> {
+    whole: A,
     part: F,
 }
 
-impl<P: Deref<Target: Access>, F> View<P, F> {
-    /// `whole` points to a cell or to another view: a reference, a `Box` or an `Arc`.
-    pub fn new<U: ?Sized>(whole: P, part: F) -> Self
+impl<A: Access, F> View<A, F> {
+    /// `whole` is usually a reference to a cell or to another view, or an `Arc` of one.
+    pub fn new<U: ?Sized>(whole: A, part: F) -> Self
     where
-        F: Fn(&<P::Target as Access>::Value) -> &U,
+        F: Fn(&A::Value) -> &U,
     {
         Self { whole, part }
     }
 }
 
-impl<P: Deref<Target: Access>, U: ?Sized, F> Access for View<P, F>
-where
-    F: Fn(&<P::Target as Access>::Value) -> &U,
-{
+impl<A: Access, U: ?Sized, F: Fn(&A::Value) -> &U> Access for View<A, F> {
     type Value = U;
 
     #[inline]
-    fn read(&self) -> MappedGuard<'_, U> {
-        MappedGuard::map(self.whole.deref().read(), &self.part)
+    fn load(&self) -> MappedGuard<'_, U> {
+        MappedGuard::map(self.whole.load(), &self.part)
     }
 }
 
-impl<P, F> fmt::Debug for View<P, F> {
+impl<A, F> fmt::Debug for View<A, F> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("View").finish_non_exhaustive()
     }

@@ -2,7 +2,7 @@
 
 use crate::error::WaitError;
 use crate::raw::slot::Epoch;
-use crate::raw::{grace, registry};
+use crate::raw::{grace, local};
 use crate::reclaim::{Barrier, Domain, Goal, is_in_callback};
 use crate::{settings, stall};
 use cpukit::clock::{self, MICROSECOND};
@@ -107,7 +107,8 @@ impl GracePeriod {
         self.look(false)
     }
 
-    /// See [`synchronize`].
+    /// See [`synchronize`]. A [`Reader`](crate::Reader) on this thread must have gone offline, or called
+    /// `report_quiescent` since the start.
     pub fn wait(&self) -> Result<(), WaitError> {
         self.wait_timeout(Duration::MAX)
     }
@@ -135,8 +136,7 @@ impl GracePeriod {
     }
 
     fn refuse_to_wait_for_self(&self) -> Result<(), WaitError> {
-        let mut own = registry::slots().filter(|slot| slot.is_used_here());
-        match own.any(|slot| {
+        match local::slots().any(|slot| {
             slot.reading_since()
                 .is_some_and(|began| began < self.target)
         }) {
@@ -188,7 +188,16 @@ impl Awaited {
     }
 }
 
+impl Drop for Awaited {
+    fn drop(&mut self) {
+        Domain::get().goals.remove(self);
+    }
+}
+
 impl Goal for Awaited {
+    fn epoch(&self) -> Epoch {
+        self.grace_period.target
+    }
     fn advance(&self) -> bool {
         let reached =
             self.grace_period.look(true) && self.barrier.as_ref().is_none_or(Barrier::try_finish);
@@ -222,8 +231,8 @@ async fn wait_async(grace_period: GracePeriod, barrier: Option<Barrier>) -> Resu
             return Poll::Ready(Err(WaitError::InCallback));
         }
         // A callback may be keeping the background thread from this.
-        is_pursued = !is_in_callback()
-            && (is_pursued || Domain::get().pursue(Arc::downgrade(&awaited) as _));
+        is_pursued =
+            !is_in_callback() && (is_pursued || Domain::get().pursue(&(awaited.clone() as _)));
         if !is_pursued && !awaited.advance() {
             context.waker().wake_by_ref();
         }

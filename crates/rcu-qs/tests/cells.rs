@@ -52,9 +52,9 @@ fn views_nest_and_stay_live() {
     let cell = Rcu::new((1, (2, String::from("a"))));
     let inner = cell.view(|all| &all.1);
     let text = View::new(&inner, |inner| inner.1.as_str());
-    let before = text.read();
+    let before = text.load();
     cell.store((1, (2, "b".into())));
-    assert_eq!((&*before, &*text.read()), ("a", "b"));
+    assert_eq!((&*before, &*text.load()), ("a", "b"));
 }
 
 #[test]

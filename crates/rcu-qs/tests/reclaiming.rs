@@ -223,3 +223,83 @@ fn a_panic_in_a_change_or_a_weight_reaches_the_writer_and_loses_nothing() {
     barrier().unwrap();
     assert_eq!(drops.get(), 1);
 }
+
+#[test]
+fn neither_a_cells_old_address_nor_a_callbacks_type_makes_it_a_relative() {
+    in_own_process(|| {
+        Startup::new().background_thread(false).init().unwrap();
+        let drops = Counter::default();
+        let boxed = |drops: &Counter| -> Box<dyn FnOnce() + Send> {
+            let counted = counted(drops);
+            Box::new(|| drop(counted))
+        };
+        let mut cells = vec![
+            Rcu::new(counted(&drops)),
+            Rcu::new(counted(&Counter::default())),
+        ];
+        let section = Section::new();
+        cells[0].store(counted(&Counter::default()));
+        drop((section, cells.remove(0)));
+        cells[0].store(counted(&Counter::default()));
+        assert_eq!(drops.get(), 0);
+        barrier().unwrap();
+
+        let section = Section::new();
+        defer(boxed(&drops));
+        drop(section);
+        defer(boxed(&Counter::default()));
+        assert_eq!(drops.get(), 1);
+    });
+}
+
+#[test]
+fn a_writer_with_a_guard_does_not_outrun_the_background_thread() {
+    in_own_process(|| {
+        struct Slow;
+        impl Drop for Slow {
+            fn drop(&mut self) {
+                spin(Duration::from_micros(50));
+            }
+        }
+        set_backlog_limit(160, usize::MAX);
+        let (cells, config) = ([(); 8].map(|()| Rcu::new(Slow)), Rcu::new(()));
+        for cell in cells.iter().cycle().take(4000) {
+            let _guard = config.read();
+            cell.store(Slow);
+        }
+        assert!(stats().backlog < 400);
+    });
+}
+
+#[test]
+fn short_lived_writers_are_slowed_together() {
+    in_own_process(|| {
+        set_backlog_limit(0, 0);
+        let (cell, began) = (Rcu::new(0), Instant::now());
+        let store_on_a_new_thread = |_| thread::scope(|scope| _ = scope.spawn(|| cell.store(1)));
+        Kind::Section.stall(&cell, || (0..11).for_each(store_on_a_new_thread));
+        assert!(began.elapsed() > Duration::from_millis(100));
+    });
+}
+
+#[test]
+fn each_stall_is_blamed_on_its_reader_alone_and_the_hook_cannot_wait_for_itself() {
+    in_own_process(|| {
+        Startup::new().init().unwrap();
+        set_stall_threshold(A_MOMENT);
+        let (sender, stalls) = std::sync::mpsc::channel();
+        on_stall(move |stall| _ = sender.send((stall.thread.clone().unwrap(), barrier())));
+        with_an_idle_reader(|| {
+            for length in [8, 2] {
+                Kind::Reader.stall(&Rcu::new(()), || {
+                    synchronize_timeout(length * A_MOMENT).unwrap_err()
+                });
+                let reports = Vec::from_iter(stalls.try_iter());
+                let is_right = |(thread, result): &(thread::Thread, _)| {
+                    thread.name() == Some("staller") && *result == Err(WaitError::InCallback)
+                };
+                assert!(!reports.is_empty() && reports.iter().all(is_right));
+            }
+        });
+    });
+}

@@ -172,3 +172,36 @@ fn an_abandoned_async_wait_leaves_nothing_behind() {
         });
     });
 }
+
+#[test]
+fn a_barrier_covers_its_values_among_later_ones() {
+    in_own_process(|| {
+        for _ in 0..10 {
+            let (earlier, later) = (Counter::default(), Counter::default());
+            let cell = Rcu::new(counted(&earlier));
+            let barrier = Kind::Section.stall(&cell, || {
+                (0..999).for_each(|_| cell.store(counted(&earlier)));
+                cell.store(counted(&later));
+                let barrier = barrier_async();
+                (0..1000).for_each(|_| cell.store(counted(&later)));
+                barrier
+            });
+            block_on(barrier).unwrap();
+            assert_eq!(earlier.get(), 1000);
+        }
+    });
+}
+
+#[test]
+fn a_barrier_ends_while_another_thread_keeps_the_backlog_full() {
+    in_own_process(|| {
+        set_backlog_limit(1000, usize::MAX);
+        thread::spawn(|| {
+            loop {
+                defer_in_background(|| spin(Duration::from_micros(20)));
+            }
+        });
+        eventually(|| stats().throttled > 0);
+        (0..5).for_each(|_| barrier_timeout(PATIENCE).unwrap());
+    });
+}

@@ -12,6 +12,7 @@ use crate::raw::pointer::{Pointer, Unlinked};
 use crate::reclaim::{Entry, Kin, retire};
 use cpukit::sync::OrderedArc as Arc;
 use std::ptr;
+use std::sync::atomic::AtomicUsize;
 
 /// A cell that a [`Section`](crate::Section) or a [`Reader`](crate::Reader) can read.
 pub trait Readable: sealed::Load {}
@@ -36,6 +37,7 @@ pub(crate) mod sealed {
 struct Core<T> {
     pointer: Pointer<T>,
     weigh: Option<fn(&T) -> usize>,
+    kin: AtomicUsize,
 }
 
 impl<T> Core<T> {
@@ -43,6 +45,7 @@ impl<T> Core<T> {
         Self {
             pointer: Pointer::new(value),
             weigh: None,
+            kin: AtomicUsize::new(0),
         }
     }
 }
@@ -75,13 +78,16 @@ impl<T: Send + Sync + 'static> Core<T> {
             .map(|old| self.copy_and_retire(old)))
     }
 
-    fn update(&self, mut change: impl FnMut(Option<&T>) -> Option<Arc<T>>) -> Option<Arc<T>> {
+    fn update(
+        &self,
+        mut change: impl FnMut(Option<&Guard<'_, T>>) -> Option<Arc<T>>,
+    ) -> Option<Arc<T>> {
         loop {
             let guard = self.read();
             let current = guard.as_deref();
             let exchanged = self
                 .pointer
-                .compare_exchange(address_of(current), change(current));
+                .compare_exchange(address_of(current), change(guard.as_ref()));
             // First, or the backlog would never slow this thread down.
             drop(guard);
             if let Ok(old) = exchanged {
@@ -98,7 +104,11 @@ impl<T: Send + Sync + 'static> Core<T> {
 
     #[inline]
     fn retire(&self, old: Unlinked<T>) {
-        let kin = Kin::of_cell::<T>(ptr::from_ref(self).addr());
+        let kin = if std::mem::needs_drop::<T>() {
+            Kin::of_cell(&self.kin)
+        } else {
+            Kin::PLAIN_VALUES
+        };
         let weight = (self.weigh).map_or(Ok(size_of::<T>()), |weigh| {
             cpukit::unwind::catch(|| weigh(old.value()))
         });

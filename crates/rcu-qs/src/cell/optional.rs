@@ -21,7 +21,7 @@ use std::fmt;
 /// static LIST: RcuOption<Node> = RcuOption::empty();
 ///
 /// for value in [3, 2, 1] {
-///     LIST.store(Arc::new(Node(value, LIST.snapshot().into())));
+///     LIST.update_arc(|head| Arc::new(Node(value, head.clone().into())));
 /// }
 /// let section = Section::new();
 /// let nodes = std::iter::successors(section.get(&LIST), |node| section.get(&node.1));
@@ -41,6 +41,7 @@ impl<T> RcuOption<T> {
         Self(Core {
             pointer: crate::raw::pointer::Pointer::null(),
             weigh: None,
+            kin: std::sync::atomic::AtomicUsize::new(0),
         })
     }
 
@@ -110,7 +111,15 @@ impl<T: Send + Sync + 'static> RcuOption<T> {
         &self,
         mut change: impl FnMut(Option<&T>) -> V,
     ) -> Option<Arc<T>> {
-        self.0.update(|old| change(old).into())
+        self.0.update(|old| change(old.map(|old| &**old)).into())
+    }
+
+    /// See [`Rcu::update_arc`](crate::Rcu::update_arc).
+    pub fn update_arc<V: Into<Option<Arc<T>>>>(
+        &self,
+        mut change: impl FnMut(&Option<Arc<T>>) -> V,
+    ) -> Option<Arc<T>> {
+        self.0.update(|old| change(&old.map(Guard::to_arc)).into())
     }
 }
 

@@ -74,9 +74,9 @@ impl<T: Send + Sync + 'static> Rcu<T> {
 
     /// Replaces the value with a `T` or an `Arc<T>`.
     ///
-    /// It may drop one of this cell's earlier values, and never another cell's. While the backlog is
-    /// over its limit it then sleeps, each time for longer, up to 100 ms. It never sleeps on a thread
-    /// that has a guard, a section or an online reader. The same holds for every other write.
+    /// It may drop this cell's old values, and runs no other cell's destructors. While the backlog is
+    /// over its limit it then sleeps, each time for longer, up to 100 ms. A thread that is reading
+    /// never waits for readers. The same holds for every other write.
     #[doc(alias = "rcu_assign_pointer")]
     #[inline]
     pub fn store(&self, value: impl Into<Arc<T>>) {
@@ -108,9 +108,20 @@ impl<T: Send + Sync + 'static> Rcu<T> {
 
     /// Replaces the value with `change(old)`, and returns the old one. If another write comes first,
     /// `change` is called again on that one's value, so no write is lost.
-    #[doc(alias = "rcu")]
     pub fn update<V: Into<Arc<T>>>(&self, mut change: impl FnMut(&T) -> V) -> Arc<T> {
-        present(self.0.update(|old| Some(change(present(old)).into())))
+        present(
+            self.0
+                .update(|old| Some(change(present(old.map(|old| &**old))).into())),
+        )
+    }
+
+    /// Like [`update`](Self::update), for a change that keeps the old value or links to it.
+    #[doc(alias = "rcu")]
+    pub fn update_arc<V: Into<Arc<T>>>(&self, mut change: impl FnMut(&Arc<T>) -> V) -> Arc<T> {
+        present(
+            self.0
+                .update(|old| Some(change(&Guard::to_arc(present(old))).into())),
+        )
     }
 
     /// A live view of one part of the value. [`View::new`] makes one that owns its cell.

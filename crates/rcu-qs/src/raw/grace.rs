@@ -100,10 +100,23 @@ fn flush() -> bool {
     flushed
 }
 
-/// The slots that seem not to have passed `target`.
-pub(crate) fn holdouts(target: Epoch) -> impl Iterator<Item = &'static Slot> {
-    let flushed = FLUSHED.load(Acquire);
-    registry::slots().filter(move |slot| progress(slot, slot.standing(), flushed) < target)
+/// The slots that have not passed `target`, each with the epoch that it has reached. If they are
+/// `overdue`, those that only seem not to have are cleared first.
+pub(crate) fn holdouts(
+    target: Epoch,
+    overdue: bool,
+) -> impl Iterator<Item = (&'static Slot, Epoch)> {
+    let behind = move || {
+        let flushed = FLUSHED.load(Acquire);
+        let reached = move |slot: &'static Slot| (slot, progress(slot, slot.standing(), flushed));
+        registry::slots()
+            .map(reached)
+            .filter(move |&(_, reached)| reached < target)
+    };
+    if overdue && behind().any(|(slot, _)| slot.reading_since().is_none()) {
+        flush();
+    }
+    behind()
 }
 
 /// The addresses that guards hold, in order. Complete for values unlinked before a passed epoch.

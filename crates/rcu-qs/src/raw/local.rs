@@ -120,8 +120,16 @@ pub(super) fn with_hazard<R>(protect: impl FnOnce(&'static Hazard, fn(), bool) -
     })
 }
 
-/// Whether the calling thread has a guard, a section or an online reader.
-pub(crate) fn is_reading() -> bool {
-    let is_busy = |slot: &Slot| slot.reading_since().is_some() || slot.protected().next().is_some();
-    registry::slots().any(|slot| slot.is_used_here() && is_busy(slot))
+/// The slots that the calling thread may be reading through.
+pub(crate) fn slots() -> impl Iterator<Item = &'static Slot> {
+    registry::slots().filter(|slot| slot.is_used_here())
+}
+
+/// Whether the calling thread has a section or an online reader.
+pub(crate) fn is_holding_up() -> bool {
+    slots().any(|slot| slot.reading_since().is_some())
+}
+
+pub(crate) fn has_a_guard() -> bool {
+    slots().any(|slot| slot.protected().next().is_some())
 }

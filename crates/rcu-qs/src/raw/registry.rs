@@ -4,28 +4,51 @@
 
 use super::slot::Slot;
 use cpukit::sync::{Acquire, AtomicPtr, Relaxed, Release, shared_static};
-use std::sync::atomic::AtomicUsize;
+use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::Thread;
 
 shared_static!(NEWEST: AtomicPtr<Slot> = AtomicPtr::new(std::ptr::null_mut()));
+/// Only a hint, which saves a search. Loom needs each run of a model to start alike.
+static MAY_HAVE_VACANCY: AtomicBool = AtomicBool::new(false);
 static COUNT: AtomicUsize = AtomicUsize::new(0);
 
-pub(crate) fn slots() -> impl Iterator<Item = &'static Slot> {
+fn follow(link: *mut Slot) -> Option<&'static Slot> {
     // SAFETY: each link is null or a leaked slot, published by the release in `add`.
-    let follow = |link: *mut Slot| unsafe { link.as_ref() };
-    std::iter::successors(follow(NEWEST.load(Acquire)), move |slot| {
-        follow(slot.next.load(Relaxed))
-    })
+    unsafe { link.as_ref() }
+}
+
+fn from(first: Option<&'static Slot>) -> impl Iterator<Item = &'static Slot> {
+    std::iter::successors(first, |slot| follow(slot.next.load(Relaxed)))
+}
+
+pub(crate) fn slots() -> impl Iterator<Item = &'static Slot> {
+    from(follow(NEWEST.load(Acquire)))
+}
+
+pub(super) fn note_vacancy() {
+    if !MAY_HAVE_VACANCY.load(Relaxed) {
+        MAY_HAVE_VACANCY.store(true, Relaxed);
+    }
+}
+
+fn search(start: Option<&'static Slot>) -> Option<&'static Slot> {
+    if !(MAY_HAVE_VACANCY.load(Relaxed) || cfg!(loom)) {
+        return None;
+    }
+    let found = from(start).chain(slots()).find(|slot| slot.try_claim());
+    if found.is_none() {
+        MAY_HAVE_VACANCY.store(false, Relaxed);
+    }
+    found
 }
 
 pub(crate) fn count() -> usize {
     COUNT.load(Relaxed)
 }
 
-/// Tries `favourite` first.
-pub(crate) fn claim(favourite: Option<&'static Slot>, thread: Option<Thread>) -> &'static Slot {
-    let reused = favourite.filter(|slot| slot.try_claim());
-    let slot = (reused.or_else(|| slots().find(|slot| slot.try_claim()))).unwrap_or_else(add);
+/// Looks from `start` on, and then at the rest.
+pub(crate) fn claim(start: Option<&'static Slot>, thread: Option<Thread>) -> &'static Slot {
+    let slot = search(start).unwrap_or_else(add);
     slot.sign(thread);
     slot
 }
@@ -36,6 +59,7 @@ fn add() -> &'static Slot {
         slots()
             .filter(|slot| !slot.is_used_here())
             .for_each(Slot::abandon);
+        note_vacancy();
     }
     WATCHING_FORKS.install();
 

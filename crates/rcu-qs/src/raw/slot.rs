@@ -106,6 +106,7 @@ impl Slot {
     pub(crate) fn give_up(&self) {
         self.unfenced.store(false, Release);
         self.claimed.store(false, Release);
+        super::registry::note_vacancy();
     }
 
     /// In a forked child, for a thread that did not come with it.

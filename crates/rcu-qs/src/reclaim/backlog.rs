@@ -19,6 +19,8 @@ impl Load {
 pub(super) struct Backlog {
     count: AtomicU64,
     weight: AtomicU64,
+    /// How long the next write sleeps. Shared, or each new thread would start from nothing.
+    pub(super) pause: AtomicU64,
     /// Rarely written, so that every store can afford to look.
     seems_full: CachePadded<AtomicBool>,
 }
@@ -45,6 +47,7 @@ impl Backlog {
             || self.weight.load(Relaxed) > limit.weight as u64;
         if full != self.seems_full() {
             self.seems_full.store(full, Relaxed);
+            self.pause.store(0, Relaxed);
         }
         full
     }

@@ -3,10 +3,13 @@
 use super::domain::Domain;
 use super::queue::Queue;
 use cpukit::clock;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
-/// Each queue that had work, and where that work ended.
-pub(crate) struct Barrier(Vec<(Arc<Queue>, u64)>);
+pub(crate) struct Barrier {
+    /// Each queue that had work, and where that work ended.
+    ends: Vec<(Arc<Queue>, u64)>,
+    request: OnceLock<u64>,
+}
 
 impl Barrier {
     /// Every entry is ready once an epoch that is begun after this has passed.
@@ -18,20 +21,24 @@ impl Barrier {
             drop(list);
             (queue, tail)
         };
-        Self(Domain::get().queues().into_iter().map(seal).collect())
+        Self {
+            ends: Domain::get().queues().into_iter().map(seal).collect(),
+            request: OnceLock::new(),
+        }
     }
 
-    /// Runs what is left, after such an epoch. Fails if another thread is in the middle of some.
+    /// After such an epoch, any thread's next round finishes the work. Runs one if nobody else is.
     pub(crate) fn try_finish(&self) -> bool {
-        let Some(_collector) = Domain::get().collector.try_lock() else {
-            return self.0.is_empty();
-        };
-        self.0
-            .iter()
-            .for_each(|(queue, end)| _ = queue.collect(*end, true));
-        !self
-            .0
-            .iter()
-            .any(|(queue, end)| queue.is_running_before(*end))
+        let domain = Domain::get();
+        let request = *self.request.get_or_init(|| domain.request_round());
+        let is_served = || self.ends.is_empty() || domain.has_served(request);
+        if !is_served() {
+            domain.reclaim();
+        }
+        is_served()
+            && !self
+                .ends
+                .iter()
+                .any(|(queue, end)| queue.is_running_before(*end))
     }
 }

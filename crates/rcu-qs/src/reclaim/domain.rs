@@ -2,15 +2,17 @@
 
 use super::backlog::{Backlog, Load};
 use super::entry::is_in_callback;
+use super::goals::{Goal, Goals};
 use super::queue::Queue;
+use crate::raw::grace;
 use crate::settings::BACKGROUND_THREAD;
+use cpukit::affinity;
 use cpukit::clock::{self, MILLISECOND};
 use cpukit::fork::PerProcess;
 use cpukit::sync::{Mutex, MutexGuard, shared_static};
 use cpukit::thread::{self, Parker};
-use cpukit::{affinity, unwind};
 use std::io;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
@@ -19,25 +21,23 @@ const TICK: u64 = MILLISECOND;
 /// Ticks lengthen to this while a reader or a guard holds everything up.
 const LONGEST_TICK: u64 = 10 * MILLISECOND;
 
-/// Something that a task awaits.
-pub(crate) trait Goal: Send + Sync {
-    /// Works towards it, and wakes the task if it is reached.
-    fn advance(&self) -> bool;
-}
-
 /// A forked child has its own, so what was pending is run only in the parent.
 #[derive(Default)]
 pub(crate) struct Domain {
     pub(super) backlog: Backlog,
+    pub(crate) goals: Goals,
     agenda: Mutex<Agenda>,
     /// Held by whoever is running other threads' entries.
-    pub(super) collector: Mutex<()>,
+    collector: Mutex<()>,
 }
 
 #[derive(Default)]
 struct Agenda {
     queues: Vec<Arc<Queue>>,
-    goals: Vec<Weak<dyn Goal>>,
+    /// Barriers each ask for a round of everything that is ready. These count the requests, and those
+    /// that such a round has served.
+    requested: u64,
+    served: u64,
     thread: Option<Waker>,
     state: State,
     /// After the thread could not be started.
@@ -82,14 +82,9 @@ impl Domain {
     }
 
     /// Returns false if there is no background thread to see to it.
-    pub(crate) fn pursue(&'static self, goal: Weak<dyn Goal>) -> bool {
-        let agenda = self.agenda.lock();
-        if !self.rouse(agenda, false) {
-            return false;
-        }
-        let mut agenda = self.agenda.lock();
-        agenda.goals.push(goal);
-        self.rouse(agenda, true)
+    pub(crate) fn pursue(&'static self, goal: &Arc<dyn Goal>) -> bool {
+        self.goals.add(goal);
+        self.rouse(self.agenda.lock(), true)
     }
 
     /// Cuts the background thread's tick short.
@@ -143,9 +138,10 @@ impl Domain {
             } else {
                 (2 * tick).min(LONGEST_TICK)
             };
-            let has_goals = self.advance_goals();
+            self.goals.advance();
             let mut agenda = self.agenda.lock();
-            if agenda.queues.is_empty() && agenda.goals.is_empty() {
+            let has_goals = !self.goals.is_empty();
+            if agenda.queues.is_empty() && !has_goals {
                 agenda.state = State::Asleep;
                 drop(agenda);
                 parker.park(None);
@@ -157,16 +153,14 @@ impl Domain {
         }
     }
 
-    fn advance_goals(&self) -> bool {
-        let mut goals = std::mem::take(&mut self.agenda.lock().goals);
-        // A task's waker is foreign code.
-        let is_open = |goal: &Weak<dyn Goal>| {
-            unwind::catch(|| goal.upgrade().is_some_and(|goal| !goal.advance()))
-        };
-        goals.retain(|goal| is_open(goal).map_err(unwind::discard) == Ok(true));
+    pub(super) fn request_round(&self) -> u64 {
         let mut agenda = self.agenda.lock();
-        agenda.goals.append(&mut goals);
-        !agenda.goals.is_empty()
+        agenda.requested += 1;
+        agenda.requested
+    }
+
+    pub(super) fn has_served(&self, request: u64) -> bool {
+        self.agenda.lock().served >= request
     }
 
     /// Runs everything that is ready, unless another thread is doing so.
@@ -181,16 +175,34 @@ impl Domain {
 
     /// Runs the entries that were there last time, or all. Returns whether any came or went.
     fn tend(&self, _collector: MutexGuard<'_, ()>, all: bool) -> bool {
-        let (all, mut is_moving) = (all || self.backlog.seems_full(), false);
-        for queue in self.queues() {
+        let agenda = self.agenda.lock();
+        let (queues, requested) = (agenda.queues.clone(), agenda.requested);
+        let all = all || requested > agenda.served || self.backlog.seems_full();
+        drop(agenda);
+
+        let (mut is_moving, mut any_guarded) = (false, false);
+        let mark = |queue: &Arc<Queue>| {
             let mut list = queue.list.lock();
             let tail = list.tail();
             let last_seen = std::mem::replace(&mut list.last_seen_tail, tail);
-            drop(list);
-            is_moving |=
-                queue.collect(if all { tail } else { last_seen }, all) | (tail != last_seen);
+            list.mark_guarded();
+            is_moving |= tail != last_seen;
+            any_guarded |= list.guarded() > 0;
+            if all { tail } else { last_seen }
+        };
+        let ends = Vec::from_iter(queues.iter().map(mark));
+        let hazards = if any_guarded {
+            grace::hazards()
+        } else {
+            Vec::new()
+        };
+        for (queue, end) in queues.iter().zip(ends) {
+            is_moving |= queue.collect(end, all, &hazards);
         }
-        self.agenda.lock().queues.retain(|queue| {
+
+        let mut agenda = self.agenda.lock();
+        agenda.served = requested;
+        agenda.queues.retain(|queue| {
             let mut list = queue.list.lock();
             list.enlisted = !list.is_empty() || queue.is_running_before(u64::MAX);
             if !list.enlisted {

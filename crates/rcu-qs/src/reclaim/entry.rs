@@ -7,6 +7,8 @@ use cpukit::prefetch::{Intent, prefetch_line};
 use cpukit::sync::Relaxed;
 use cpukit::thread::thread_cell;
 use cpukit::unwind;
+use std::panic::Location;
+use std::sync::atomic::AtomicUsize;
 
 thread_cell!(IN_CALLBACK: bool = false);
 
@@ -21,16 +23,24 @@ pub(crate) struct Kin(usize);
 
 impl Kin {
     pub(crate) const NONE: Self = Self(0);
-    pub(crate) const SAME_CODE: Self = Self(1);
-
     /// Values with no destructor are all alike.
+    pub(crate) const PLAIN_VALUES: Self = Self(1);
+
+    /// An even number.
     #[inline]
-    pub(crate) fn of_cell<T>(cell: usize) -> Self {
-        if std::mem::needs_drop::<T>() {
-            Self(cell)
-        } else {
-            Self::SAME_CODE
+    #[track_caller]
+    pub(crate) fn of_caller() -> Self {
+        Self(std::ptr::from_ref(Location::caller()).addr())
+    }
+
+    /// An odd number, which `cell` keeps from its first use. An address could pass to another cell.
+    #[inline]
+    pub(crate) fn of_cell(cell: &AtomicUsize) -> Self {
+        static NEXT: AtomicUsize = AtomicUsize::new(3);
+        if cell.load(Relaxed) == 0 {
+            cell.store(NEXT.fetch_add(2, Relaxed), Relaxed);
         }
+        Self(cell.load(Relaxed))
     }
 }
 
@@ -110,11 +120,18 @@ impl Family {
 /// Never unwinds: a panic belongs to none of the calls that might be running it.
 #[inline]
 pub(super) fn run(callback: Option<Callback>) {
-    IN_CALLBACK.with(|flag| flag.set(true));
-    if let Err(payload) = unwind::catch(|| callback.map(Callback::run)) {
+    if let Err(payload) = as_callback(|| callback.into_iter().for_each(Callback::run)) {
         report(payload);
     }
-    IN_CALLBACK.with(|flag| flag.set(false));
+}
+
+/// Runs the user's code from inside reclamation, where it must not wait for reclamation.
+#[inline]
+pub(crate) fn as_callback(code: impl FnOnce()) -> Result<(), unwind::Payload> {
+    let outer = IN_CALLBACK.with(|flag| flag.replace(true));
+    let outcome = unwind::catch(code);
+    IN_CALLBACK.with(|flag| flag.set(outer));
+    outcome
 }
 
 #[cold]

@@ -9,6 +9,7 @@ use crate::settings::{self, BACKGROUND_THREAD};
 use cpukit::clock::MICROSECOND;
 
 use std::collections::{BTreeMap, VecDeque, btree_map};
+use std::ops::Range;
 
 /// A batch is about this much of a writer's time. Large values take long to build, so few of them
 /// wait together, although nothing says how large they are.
@@ -45,6 +46,8 @@ pub(super) struct List {
     streak: usize,
     /// Values that are past their grace period but that a guard held, by address.
     guarded: BTreeMap<usize, Callback>,
+    /// Whether any of those has been found guarded since [`mark_guarded`](Self::mark_guarded).
+    newly_guarded: bool,
     weight: usize,
     reported: Load,
     /// Whether the domain has this list among those with work.
@@ -71,6 +74,10 @@ impl List {
             count: self.entries.len(),
             weight: self.weight,
         }
+    }
+
+    pub(super) fn has_ready(&self) -> bool {
+        self.head < self.ready_end
     }
 
     pub(super) fn guarded(&self) -> usize {
@@ -172,12 +179,14 @@ impl List {
             if !grace::is_over(oldest.target, overdue) {
                 break Some((oldest.target, waited));
             }
-            end = oldest.end;
+            let batch = end..oldest.end;
+            end = batch.end;
             self.batches.pop_front();
+            self.scatter(batch);
         };
         if end > self.ready_end {
             self.set_aside_guarded(end);
-            self.scatter(end);
+
             self.ready_end = end;
         }
         waiting
@@ -186,9 +195,10 @@ impl List {
     /// The allocator gives each freed value's memory to the next new one. If that went in address
     /// order, readers of the present value would keep taking the cache line of the next to be freed.
     /// The order carries over from batch to batch, so a few swaps in each are enough.
-    fn scatter(&mut self, end: u64) {
-        let (first, len) = ((self.ready_end - self.head) as usize, end - self.ready_end);
-        let mut random = end | 1;
+    /// No entry leaves its batch, since a barrier counts to the end of one.
+    fn scatter(&mut self, batch: Range<u64>) {
+        let (first, len) = ((batch.start - self.head) as usize, batch.end - batch.start);
+        let mut random = batch.end;
         let mut pick = || {
             random = random.wrapping_mul(0xd134_2543_de82_ef95).wrapping_add(1);
             first + (((random >> 32) * len) >> 32) as usize
@@ -209,6 +219,7 @@ impl List {
         let fresh = (self.ready_end - self.head) as usize..(end - self.head) as usize;
         for entry in self.entries.range_mut(fresh) {
             if hazards.binary_search(&entry.address).is_ok() {
+                self.newly_guarded = true;
                 // One count is enough to keep a value, however often it was stored.
                 if let btree_map::Entry::Vacant(place) = self.guarded.entry(entry.address) {
                     place.insert(entry.callback.take().expect("it is promoted only once"));
@@ -217,12 +228,15 @@ impl List {
         }
     }
 
+    /// Hazards that are read from now on can be given to `take_unguarded`.
+    pub(super) fn mark_guarded(&mut self) {
+        self.newly_guarded = false;
+    }
+
     /// Takes the values that were set aside and whose guards have gone.
-    pub(super) fn take_unguarded(&mut self) -> Vec<Option<Callback>> {
-        if self.guarded.is_empty() {
-            return Vec::new();
-        }
-        let hazards = grace::hazards();
+    pub(super) fn take_unguarded(&mut self, hazards_since_mark: &[usize]) -> Vec<Option<Callback>> {
+        let fresh = self.newly_guarded.then(grace::hazards);
+        let hazards = fresh.as_deref().unwrap_or(hazards_since_mark);
         let free = self
             .guarded
             .keys()

@@ -8,12 +8,14 @@ mod backlog;
 mod barrier;
 mod domain;
 mod entry;
+mod goals;
 mod list;
 mod queue;
 mod retire;
 
 pub(crate) use backlog::Load;
 pub(crate) use barrier::Barrier;
-pub(crate) use domain::{Domain, Goal};
-pub(crate) use entry::{Entry, Kin, is_in_callback};
+pub(crate) use domain::Domain;
+pub(crate) use entry::{Entry, Kin, as_callback, is_in_callback};
+pub(crate) use goals::Goal;
 pub(crate) use retire::{if_room, retire};

@@ -54,11 +54,11 @@ impl Queue {
 
     /// For the domain's collector: runs what can be run of the entries before `position`, and the
     /// values whose guards have gone. Returns whether there was anything.
-    pub(super) fn collect(&self, position: u64, urgent: bool) -> bool {
+    pub(super) fn collect(&self, position: u64, urgent: bool, hazards: &[usize]) -> bool {
         let (mut list, now) = (self.list.lock(), clock::now());
         list.seal_to(position, now);
         let waiting = list.promote(now, urgent);
-        let (mut due, mut found) = (list.take_unguarded(), false);
+        let (mut due, mut found) = (list.take_unguarded(hazards), false);
         loop {
             let wanted = position
                 .saturating_sub(list.head())

@@ -22,7 +22,6 @@ const FEW_SLOTS: usize = 64;
 
 thread_owned!(QUEUE: RefCell<Arc<Queue>> = RefCell::new(Arc::new(Queue::new())));
 thread_cell!(MAY_SLEEP: bool = true);
-thread_cell!(PAUSE: u64 = SHORTEST_PAUSE);
 
 /// Gives `input` back if the thread is ending, or has forked.
 #[inline(always)]
@@ -121,16 +120,16 @@ fn make_room(queue: &Arc<Queue>, family: Family) -> bool {
 
 #[cold]
 fn throttle(queue: &Arc<Queue>, family: Family) {
-    // A callback or a reader could be holding up the very thing that it would wait for.
-    if !MAY_SLEEP.with(|may| may.get()) || is_in_callback() || local::is_reading() {
+    // A callback or a section could be holding up the very thing that it would wait for.
+    if !MAY_SLEEP.with(|may| may.get()) || is_in_callback() || local::is_holding_up() {
         return;
     }
-    let (began, pause) = (
-        clock::now(),
-        PAUSE.with(|pause| pause.replace(SHORTEST_PAUSE)),
-    );
+    // Under a guard it waits for the background thread to catch up, but not for readers.
+    let is_guarded = local::has_a_guard();
+    let (began, next_pause) = (clock::now(), &queue.domain.backlog.pause);
+    let pause = next_pause.load(Relaxed).max(SHORTEST_PAUSE);
     for naps in 0.. {
-        if make_room(queue, family) {
+        if make_room(queue, family) || (is_guarded && !queue.list.lock().has_ready()) {
             return;
         }
         let waited = clock::now() - began;
@@ -140,7 +139,7 @@ fn throttle(queue: &Arc<Queue>, family: Family) {
         COUNTERS.throttled.fetch_add(u64::from(naps == 0), Relaxed);
         clock::nap(waited, pause - waited);
     }
-    PAUSE.with(|next| next.set((2 * pause).min(LONGEST_PAUSE)));
+    next_pause.store((2 * pause).min(LONGEST_PAUSE), Relaxed);
 }
 
 /// Writes `value` without sleeping, unless the backlog is over its limit.
