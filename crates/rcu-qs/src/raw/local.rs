@@ -9,7 +9,7 @@ use cpukit::thread::{thread_cell, thread_owned};
 use std::cell::Cell;
 
 /// A thread that reads less than this never causes `membarrier` to be set up.
-const FENCED_READS: u32 = if cfg!(loom) { 0 } else { 1000 };
+const FENCED_READS: u32 = 1000;
 
 thread_owned!(TENANCY: Tenancy = Tenancy(Cell::new(None)));
 thread_cell!(
