@@ -34,7 +34,7 @@ pub fn try_defer<F: FnOnce() + Send + 'static>(callback: F) -> Result<(), Full<F
 }
 
 /// Like [`defer`], but runs no callback, so the caller may hold any lock. Only the background
-/// thread, [`barrier`](crate::barrier) and [`reclaim`] run this one.
+/// thread, [`barrier`](crate::barrier) and [`reclaim()`] run this one.
 pub fn defer_in_background<F: FnOnce() + Send + 'static>(callback: F) {
     retire(move || Entry::callback(callback, Kin::NONE, size_of::<F>()));
 }

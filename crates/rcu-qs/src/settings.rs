@@ -132,7 +132,7 @@ impl Startup {
     }
 
     /// If off, no thread is ever started. Whatever a write cannot drop itself then waits for
-    /// [`reclaim`](crate::reclaim) or [`barrier`](crate::barrier), and async waits poll busily.
+    /// [`reclaim`](crate::reclaim()) or [`barrier`](crate::barrier), and async waits poll busily.
     pub fn background_thread(self, background_thread: bool) -> Self {
         Self {
             background_thread,
