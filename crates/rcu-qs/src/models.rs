@@ -158,6 +158,20 @@ fn a_guard_against_two_retirements() {
 }
 
 #[test]
+fn a_guard_outlasts_a_section_that_delayed_its_value() {
+    replace_under(
+        Kernel::Lacking,
+        4,
+        &[|cell| {
+            let (section, guard) = (Section::new(), cell.read());
+            drop(section);
+            thread::yield_now();
+            guard.0.read();
+        }],
+    );
+}
+
+#[test]
 fn a_snapshots_count_against_retirement() {
     replace_under(Kernel::Lacking, 3, &[|cell| cell.snapshot().0.read()]);
 }

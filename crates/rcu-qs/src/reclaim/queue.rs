@@ -7,7 +7,7 @@ use crate::raw::lock::{Lock, Locked};
 use crate::stall;
 use cpukit::clock;
 use cpukit::fork::Process;
-use cpukit::sync::{Acquire, AtomicU64, Relaxed, Release};
+use cpukit::sync::{Acquire, AtomicU64, Release};
 
 const NOTHING: u64 = u64::MAX;
 /// Entries leave the backlog when they are taken, so few are taken at a time.
@@ -40,7 +40,8 @@ impl Queue {
         let Some(callback) = list.pop(Some(family)) else {
             return false;
         };
-        self.running.store(position, Relaxed);
+        // A barrier that sees this takes it as the end of the last one.
+        self.running.store(position, Release);
         drop(list);
         entry::run(callback);
         self.running.store(NOTHING, Release);
