@@ -9,7 +9,7 @@ mod common;
 
 /// The measuring thread is one of `threads`, and the others read.
 fn by_threads(criterion: &mut Criterion, name: &str, act: fn(&dyn Scheme)) {
-    let mut group = common::group(criterion, &format!("rcu-qs by threads, {name}"));
+    let mut group = common::logarithmic_group(criterion, &format!("rcu-qs by threads, {name}"));
     for &kind in Kind::value_variants() {
         let scheme: &dyn Scheme = &Ours::new(kind);
         for threads in thread_counts() {
