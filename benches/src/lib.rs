@@ -3,6 +3,7 @@
 pub mod machine;
 pub mod mtjob;
 pub mod padata;
+pub mod pageref;
 pub mod rcu_qs;
 pub mod row;
 pub mod sampling;

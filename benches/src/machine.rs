@@ -4,6 +4,7 @@ use core_affinity::CoreId;
 use crossbeam_utils::CachePadded;
 use serde::{Deserialize, Serialize};
 use std::hint::{black_box, spin_loop};
+use std::sync::Barrier;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU32};
 use std::thread;
@@ -75,14 +76,16 @@ pub fn regime() -> Regime {
     }
 }
 
+/// Stops background threads, even if the measurement panics.
+struct Extinguish<'a>(&'a AtomicBool);
+impl Drop for Extinguish<'_> {
+    fn drop(&mut self) {
+        self.0.store(true, Relaxed);
+    }
+}
+
 /// Runs `measure` while a thread spins on every core.
 pub fn with_burners<R>(measure: impl FnOnce() -> R) -> R {
-    struct Extinguish<'a>(&'a AtomicBool);
-    impl Drop for Extinguish<'_> {
-        fn drop(&mut self) {
-            self.0.store(true, Relaxed);
-        }
-    }
     let done = &AtomicBool::new(false);
     thread::scope(|scope| {
         let _on_exit = Extinguish(done);
@@ -115,4 +118,28 @@ pub fn seconds(run: impl FnOnce()) -> f64 {
     let began = Instant::now();
     run();
     began.elapsed().as_secs_f64()
+}
+
+/// Runs `measure` once so many threads are inside `background`, which is given a way to ask whether
+/// it should go on.
+pub fn beside<R>(
+    threads: usize,
+    background: impl Fn(&mut dyn FnMut() -> bool) + Sync,
+    measure: impl FnOnce() -> R,
+) -> R {
+    let (done, started) = (
+        CachePadded::new(AtomicBool::new(false)),
+        Barrier::new(threads + 1),
+    );
+    thread::scope(|scope| {
+        for _ in 0..threads {
+            scope.spawn(|| {
+                let mut waits = Some(&started);
+                background(&mut || (waits.take().map(Barrier::wait), !done.load(Relaxed)).1);
+            });
+        }
+        started.wait();
+        let _on_exit = Extinguish(&done);
+        measure()
+    })
 }

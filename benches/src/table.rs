@@ -1,7 +1,7 @@
 //! Collects the rows of one crate's comparison.
 
 use crate::row::{Row, Target, Unit};
-use crate::sampling::{Contender, duel};
+use crate::sampling::{Contender, Duel, duel};
 use anyhow::{Result, ensure};
 use std::process::Command;
 
@@ -54,6 +54,41 @@ impl<'a> Table<'a> {
             );
         }
         &mut self.rows[first..]
+    }
+
+    /// The same for a short operation. Adds nothing if no peer is installed.
+    pub fn nanoseconds<'p>(
+        &mut self,
+        case: &str,
+        ours: Contender<'_>,
+        peers: impl IntoIterator<Item = Contender<'p>>,
+        target: Target,
+    ) {
+        let peers = Vec::from_iter(peers);
+        if !peers.is_empty() {
+            self.versus(case, Unit::Nanoseconds, ours, peers, PAIRS, target);
+        }
+    }
+
+    /// Adds the rows of a task of the `on-mimalloc` program.
+    pub fn on_mimalloc(
+        &mut self,
+        case: &str,
+        task: &str,
+        unit: Unit,
+        target: Target,
+    ) -> Result<()> {
+        if self.wants(case) {
+            let program = std::env::current_exe()?.with_file_name("on-mimalloc");
+            let duels: Vec<Duel> =
+                serde_json::from_slice(&Command::new(program).arg(task).output()?.stdout)?;
+            (self.rows).extend(
+                duels
+                    .iter()
+                    .map(|duel| Row::versus(case, unit, duel, target)),
+            );
+        }
+        Ok(())
     }
 
     /// Adds a row for the cost that a child process prints, which must be under `limit`.

@@ -11,6 +11,7 @@ enum Crate {
     Padata,
     Mtjob,
     RcuQs,
+    Pageref,
 }
 
 /// Measures each crate beside its peers, and prints a row for each target.
@@ -40,6 +41,7 @@ fn main() -> Result<()> {
     match only.filter(|_| !child.is_empty()) {
         Some(Crate::Padata) => return benches::padata::child(&child),
         Some(Crate::RcuQs) => return benches::rcu_qs::child(&child),
+        Some(Crate::Pageref) => return benches::pageref::child(&child),
         _ => {}
     }
     if !cfg!(have_urcu) {
@@ -57,6 +59,7 @@ fn main() -> Result<()> {
             Crate::Padata => benches::padata::compare(&case)?,
             Crate::Mtjob => benches::mtjob::compare(&case)?,
             Crate::RcuQs => benches::rcu_qs::compare(&case)?,
+            Crate::Pageref => benches::pageref::compare(&case)?,
         };
         tables.insert(name, rows);
     }

@@ -8,11 +8,9 @@ mod targets;
 #[cfg(feature = "peers")]
 pub use targets::{child, compare, stores};
 
+use crate::machine::beside;
 use crossbeam_utils::CachePadded;
 use rcu_qs::{Rcu, Reader, Section};
-use std::sync::Barrier;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread;
 
 /// Reads between two looks at whether to stop.
 pub const BLOCK: u64 = 1024;
@@ -48,31 +46,6 @@ impl dyn Scheme + '_ {
             measure,
         )
     }
-}
-
-/// Runs `measure` once so many threads are inside `background`, which is given a way to ask whether
-/// it should go on.
-pub fn beside<R>(
-    threads: usize,
-    background: impl Fn(&mut dyn FnMut() -> bool) + Sync,
-    measure: impl FnOnce() -> R,
-) -> R {
-    let (done, started) = (
-        CachePadded::new(AtomicBool::new(false)),
-        Barrier::new(threads + 1),
-    );
-    thread::scope(|scope| {
-        for _ in 0..threads {
-            scope.spawn(|| {
-                let mut waits = Some(&started);
-                background(&mut || (waits.take().map(Barrier::wait), !done.load(Relaxed)).1);
-            });
-        }
-        started.wait();
-        let result = measure();
-        done.store(true, Relaxed);
-        result
-    })
 }
 
 /// The loop of [`Scheme::read_while`].

@@ -1,8 +1,8 @@
 //! rcu-qs's target table.
 
 use super::peers::{self, Peer};
-use super::{BLOCK, Kind, Ours, Scheme, VALUE, beside};
-use crate::machine::status_mib;
+use super::{BLOCK, Kind, Ours, Scheme, VALUE};
+use crate::machine::{beside, status_mib};
 use crate::row::{Row, Target, Unit};
 use crate::sampling::{Contender, Duel, duel};
 use crate::table::{PAIRS, SLOW_PAIRS, Table, child_cost};
@@ -10,7 +10,6 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use rcu_qs::{Rcu, Reader, Section};
 use std::hint::black_box;
-use std::process::Command;
 use std::rc::Rc;
 use std::sync::Barrier;
 use std::thread::{self, sleep};
@@ -74,19 +73,6 @@ pub fn stores() -> Vec<Duel> {
 }
 
 impl Table<'_> {
-    fn nanoseconds(
-        &mut self,
-        case: &str,
-        ours: Contender<'_>,
-        peers: impl IntoIterator<Item = Contender<'static>>,
-        target: Target,
-    ) {
-        let peers = Vec::from_iter(peers);
-        if !peers.is_empty() {
-            self.versus(case, Unit::Nanoseconds, ours, peers, PAIRS, target);
-        }
-    }
-
     fn reads(&mut self) {
         let urcu = |flavour: Option<peers::Urcu>| Vec::from_iter(flavour.map(peers::Urcu::peer));
         for (case, kind, peers, target) in [
@@ -182,17 +168,12 @@ impl Table<'_> {
                 Target::Ratio(least),
             );
         }
-        let case = "store under sections, mimalloc";
-        if self.wants(case) {
-            let output =
-                Command::new(std::env::current_exe()?.with_file_name("on-mimalloc")).output()?;
-            let duels: Vec<Duel> = serde_json::from_slice(&output.stdout)?;
-            (self.rows).extend(
-                duels
-                    .iter()
-                    .map(|duel| Row::versus(case, Unit::Nanoseconds, duel, Target::None)),
-            );
-        }
+        self.on_mimalloc(
+            "store under sections, mimalloc",
+            "stores",
+            Unit::Nanoseconds,
+            Target::None,
+        )?;
 
         // Slots outlast their threads, so each sample has a process to itself.
         let sampled = |name, task| {

@@ -1,0 +1,28 @@
+//! The `unsafe` code, and the protocols that loom checks.
+//!
+//! A byte of a pool is in exactly one place: the store, a thread's cache, a [`Writable`] that has a
+//! whole block, or a compound. A compound's bytes are shared out among [`Writable`]s, which never
+//! overlap anything, and [`Frozen`]s, which nothing writes. `compound.rs` has the counting.
+
+#![expect(unsafe_code)]
+
+mod biased;
+mod block;
+mod compound;
+mod count;
+#[cfg(unix)]
+mod file;
+mod frozen;
+mod hold;
+mod home;
+mod lazy;
+pub(crate) mod os;
+mod table;
+mod window;
+mod writable;
+
+pub(crate) use biased::{Owner, Remote, biased, close_all};
+pub(crate) use block::{Block, Start};
+pub(crate) use compound::DeadRoot;
+pub(crate) use frozen::{Frozen, Weak};
+pub(crate) use writable::Writable;
