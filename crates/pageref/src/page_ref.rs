@@ -55,7 +55,7 @@ impl PageRef {
     pub fn split_to(&mut self, at: usize) -> Self {
         check_position("split_to", at, self.len());
         let front = self.slice(..at);
-        self.0.shrink(at..self.len());
+        self.0.advance(at);
         front
     }
 
@@ -72,7 +72,7 @@ impl PageRef {
     /// Keeps the first `len` bytes, and lets go of the pages that they do not need.
     #[inline]
     pub fn truncate(&mut self, len: usize) {
-        self.0.shrink(0..len.min(self.len()));
+        self.0.truncate(len);
     }
 
     /// Lets go of everything.
@@ -150,7 +150,7 @@ impl bytes::Buf for PageRef {
     #[track_caller]
     fn advance(&mut self, count: usize) {
         check_position("advance", count, self.len());
-        self.0.shrink(count..self.len());
+        self.0.advance(count);
     }
 
     fn copy_to_bytes(&mut self, len: usize) -> bytes::Bytes {

@@ -1,7 +1,7 @@
 //! The pool's handle.
 
 mod builder;
-pub(crate) mod cache;
+pub(crate) mod seat;
 mod state;
 mod wait;
 
@@ -74,7 +74,7 @@ impl Pool {
     }
 
     /// Never waits, and takes what room there is even if others are waiting for more.
-    #[inline]
+    #[inline(always)]
     pub fn try_alloc(&self, capacity: usize) -> Result<PageBuf, AllocError> {
         self.shared.alloc(capacity).map(|block| self.buffer(block))
     }

@@ -3,12 +3,12 @@
 //! A pool that is out of room closes its threads' caches and does every split. While anybody waits, the
 //! caches stay closed. So whatever is freed after that comes through the lock, and serves the waiters.
 
-use super::cache::{self, Cache, Seat};
+use super::seat::{self, Seat};
 use super::wait::Waiters;
 use super::{Settings, Stats};
 use crate::AllocError;
 use crate::raw::{Block, DeadRoot, Remote, close_all};
-use crate::store::{Pages, Store};
+use crate::store::{Cache, Pages, Store};
 use cpukit::sync::Mutex;
 use cpukit::unwind;
 use crossbeam_utils::CachePadded;
@@ -63,12 +63,15 @@ impl Shared {
     }
 
     /// Goes ahead of anybody who is waiting.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn alloc(self: &Arc<Self>, size: usize) -> Result<Block, AllocError> {
-        cache::take(self, size).map_or_else(|| self.alloc_slowly(size, true), Ok)
+        match seat::take(self, size) {
+            Some(block) => Ok(block),
+            None => self.alloc_slowly(size, true),
+        }
     }
 
-    #[inline(never)]
+    #[cold]
     pub(super) fn alloc_slowly(
         self: &Arc<Self>,
         size: usize,
@@ -81,7 +84,7 @@ impl Shared {
                 limit,
             });
         }
-        cache::with_seat(self, |seat| {
+        seat::with_seat(self, |seat| {
             self.locked(|state| {
                 if !goes_ahead && !state.waiters.is_empty() {
                     return Err(state.refusal(size));
@@ -96,14 +99,12 @@ impl Shared {
     }
 
     pub(crate) fn free(self: &Arc<Self>, block: Block) {
-        let mut left = Some(block);
-        cache::with_seat(self, |seat| {
+        let (size, mut left) = (block.size, Some(block));
+        seat::with_seat(self, |seat| {
             self.locked(|state| {
                 state.with_cache(seat, 0, |cache, store| {
-                    left = left.take().and_then(|block| {
-                        cache.make_room(&block, &mut store.depot);
-                        cache.put(block)
-                    });
+                    cache.make_room(size, &mut store.depot);
+                    cache.put(&mut left)
                 });
                 left.into_iter().for_each(|block| state.store.put(block));
             });
@@ -163,8 +164,8 @@ impl State {
             .get_mut(&seat?.owner.id())
             .expect("a seat has a cache");
         seat?.owner.with(remote, open, |cache| {
-            if !open && cache.bins.bytes() > 0 {
-                cache.bins.pass_all(&mut self.store.depot);
+            if !open {
+                cache.empty_into(&mut self.store.depot);
             }
             open.then(|| act(cache, &mut self.store))
         })
@@ -178,7 +179,7 @@ impl State {
     /// Brings in every byte that no handle pins.
     fn gather(&mut self) {
         close_all(self.caches.values_mut(), |cache| {
-            cache.bins.pass_all(&mut self.store.depot)
+            cache.empty_into(&mut self.store.depot)
         });
         self.store.split_down_to(0);
     }

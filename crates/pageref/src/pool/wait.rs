@@ -2,7 +2,7 @@
 //!
 //! Whoever frees the room allocates for the waiter, so one that is slow to wake holds up nobody.
 
-use super::{Shared, cache};
+use super::{Shared, seat};
 use crate::AllocError;
 use crate::raw::Block;
 use cpukit::thread::Parker;
@@ -53,7 +53,7 @@ impl Waiters {
 /// `None` if it would have to wait.
 #[inline]
 fn at_once(pool: &Arc<Shared>, size: usize) -> Option<Outcome> {
-    let outcome = cache::take(pool, size).map_or_else(|| pool.alloc_slowly(size, false), Ok);
+    let outcome = seat::take(pool, size).map_or_else(|| pool.alloc_slowly(size, false), Ok);
     (!outcome.as_ref().is_err_and(AllocError::is_worth_waiting)).then_some(outcome)
 }
 

@@ -18,7 +18,7 @@ const UNFENCED: u8 = 2;
 /// Aligned so that two threads' values share no cache line.
 #[derive(Debug)]
 #[repr(C, align(128))]
-struct Biased<T> {
+pub(super) struct Biased<T> {
     busy: AtomicBool,
     /// Only the [`Remote`] changes it.
     state: AtomicU8,
@@ -62,32 +62,17 @@ impl Drop for Busy<'_> {
 impl<T> Owner<T> {
     /// Different from that of any other whose remote is alive.
     pub(crate) fn id(&self) -> usize {
-        Arc::as_ptr(&self.0).addr()
+        self.as_ptr().addr()
     }
 
-    /// `None` if it is busy already, as under a global allocator that uses this crate.
-    #[inline]
-    fn become_busy(&self) -> Option<Busy<'_>> {
-        let busy = &self.0.busy;
-        (!busy.load(Relaxed)).then(|| {
-            busy.store(true, Relaxed);
-            Busy(busy)
-        })
+    pub(super) fn as_ptr(&self) -> *const Biased<T> {
+        Arc::as_ptr(&self.0)
     }
 
     /// `None` if it is closed, or would be quicker if it were opened again.
-    #[inline]
     pub(crate) fn try_with<R>(&self, access: impl FnOnce(&mut T) -> R) -> Option<R> {
-        let shared = &*self.0;
-        let _busy = self.become_busy()?;
-        barrier::free();
-        let is_open = shared.state.load(Relaxed) == UNFENCED || shared.is_open_after_a_fence();
-        // SAFETY: a closer waits until it is not busy. Only the owner opens it, so it has seen the last.
-        is_open.then(|| {
-            shared
-                .value
-                .with_mut(|value| access(unsafe { &mut *value }))
-        })
+        // SAFETY: this is the owner.
+        unsafe { self.0.try_with(Biased::is_open_after_a_fence, access) }
     }
 
     /// Opens or closes it, and gives access either way.
@@ -98,7 +83,7 @@ impl<T> Owner<T> {
         access: impl FnOnce(&mut T) -> R,
     ) -> R {
         assert!(Arc::ptr_eq(&self.0, &remote.shared));
-        let _busy = self.become_busy().expect("it is not in use");
+        let _busy = self.0.become_busy().expect("it is not in use");
         remote.set(match open {
             true if barrier::is_free() => UNFENCED,
             true => FENCED,
@@ -110,7 +95,33 @@ impl<T> Owner<T> {
 }
 
 impl<T> Biased<T> {
-    #[inline(never)]
+    /// `None` if it is busy already, as under a global allocator that uses this crate.
+    #[inline(always)]
+    fn become_busy(&self) -> Option<Busy<'_>> {
+        (!self.busy.load(Relaxed)).then(|| {
+            self.busy.store(true, Relaxed);
+            Busy(&self.busy)
+        })
+    }
+
+    /// # Safety
+    ///
+    /// The caller is the owner, and `is_open_otherwise` is true only if it is open after a fence.
+    #[inline(always)]
+    pub(super) unsafe fn try_with<R>(
+        &self,
+        is_open_otherwise: fn(&Self) -> bool,
+        access: impl FnOnce(&mut T) -> R,
+    ) -> Option<R> {
+        let _busy = self.become_busy()?;
+        barrier::free();
+        if self.state.load(Relaxed) != UNFENCED && !is_open_otherwise(self) {
+            return None;
+        }
+        // SAFETY: a closer waits until it is not busy. Only the owner opens it, so it has seen the last.
+        Some(self.value.with_mut(|value| access(unsafe { &mut *value })))
+    }
+
     fn is_open_after_a_fence(&self) -> bool {
         if barrier::is_free() || self.state.load(Relaxed) == CLOSED {
             return false;

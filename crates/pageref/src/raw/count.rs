@@ -9,18 +9,24 @@ use cpukit::sync::{AcqRel, Acquire, AtomicU64, Relaxed};
 /// The rest of the 32 bits is room for threads that pass this together.
 const MOST_HANDLES: u32 = i32::MAX as u32;
 
-/// The low half counts handles. The high half is the window's number once it is a root, and zero before.
-#[derive(Debug, Default)]
+/// Not zero, or leaves would come from `calloc`, which in glibc takes a lock.
+const NOT_A_ROOT: u64 = u64::MAX << 32;
+
+/// The low half counts handles. The high half is the window's number once it is a root.
+#[derive(Debug)]
 pub(super) struct Count(AtomicU64);
 
+#[inline]
 fn handles(word: u64) -> u32 {
     word as u32
 }
 
+#[inline]
 fn root(word: u64) -> Option<Window> {
-    Some((word >> 32) as Window).filter(|&window| window != 0)
+    (word < NOT_A_ROOT).then_some((word >> 32) as Window)
 }
 
+#[inline]
 fn check_room(word: u64) {
     if handles(word) >= MOST_HANDLES {
         std::process::abort();
@@ -28,7 +34,12 @@ fn check_room(word: u64) {
 }
 
 impl Count {
+    pub(super) fn unheld() -> Self {
+        Self(AtomicU64::new(NOT_A_ROOT))
+    }
+
     /// A root with one handle.
+    #[inline]
     pub(super) fn root(window: Window) -> Self {
         Self(AtomicU64::new((window as u64) << 32 | 1))
     }
@@ -58,7 +69,11 @@ impl Count {
     pub(super) unsafe fn put(this: *const Self) -> Option<Window> {
         // SAFETY: the handle keeps the count until the decrement.
         let before = unsafe { &(*this).0 }.fetch_sub(1, AcqRel);
-        root(before).filter(|_| handles(before) == 1)
+        if handles(before) == 1 {
+            root(before)
+        } else {
+            None
+        }
     }
 
     /// If not, all that its former holders did is visible.
@@ -70,7 +85,8 @@ impl Count {
     /// Fails as [`is_held`](Self::is_held) does, since no put would be left to report.
     #[must_use]
     pub(super) fn make_root(&self, window: Window) -> bool {
-        let marked = |word| (handles(word) != 0).then_some(word | (window as u64) << 32);
+        let marked =
+            |word| (handles(word) != 0).then_some(word & !NOT_A_ROOT | (window as u64) << 32);
         self.0.fetch_update(Acquire, Acquire, marked).is_ok()
     }
 

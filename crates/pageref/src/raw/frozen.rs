@@ -69,7 +69,7 @@ impl Frozen {
     }
 
     /// `None` if it is out of range.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn slice(&self, range: Range<usize>) -> Option<Self> {
         let (start, len) = self.locate(range)?;
         let hold = self.hold.as_ref().filter(|_| len > 0);
@@ -78,24 +78,28 @@ impl Frozen {
         Some(Self { start, len, hold })
     }
 
-    /// Panics if it is out of range.
     #[inline]
-    pub(crate) fn shrink(&mut self, range: Range<usize>) {
-        let (start, len) = self
-            .locate(range)
-            .expect("the caller has checked the range");
-        let grains = |start: NonNull<u8>, len| {
-            let start = start.addr().get();
-            (start / PAGE_GRAIN, (start + len - 1) / PAGE_GRAIN)
-        };
-        let before = grains(self.start, self.len);
-        (self.start, self.len) = (start, len);
-        if len == 0 || grains(start, len) != before {
+    pub(crate) fn truncate(&mut self, len: usize) {
+        if len < self.len {
+            self.len = len;
             self.fit_hold();
         }
     }
 
-    #[inline(never)]
+    /// Panics if it is out of range.
+    #[inline]
+    pub(crate) fn advance(&mut self, count: usize) {
+        let (start, len) = self
+            .locate(count..self.len)
+            .expect("the caller has checked the count");
+        let changes_page = start.addr().get() ^ self.start.addr().get() >= PAGE_GRAIN;
+        (self.start, self.len) = (start, len);
+        if changes_page || len == 0 {
+            self.fit_hold();
+        }
+    }
+
+    #[cold]
     fn fit_hold(&mut self) {
         match &mut self.hold {
             // SAFETY: the bytes are some of those that it was for.

@@ -19,7 +19,7 @@ impl Hold {
     /// # Safety
     ///
     /// The block is from that pool.
-    #[inline]
+    #[inline(never)]
     pub(super) unsafe fn on_head(home: Home, block: Block) -> Self {
         // SAFETY: the caller's promise, and the new compound has this handle.
         unsafe {
@@ -61,7 +61,7 @@ impl Hold {
     /// # Safety
     ///
     /// They are inside this one's window, and there is at least one.
-    #[inline]
+    #[inline(never)]
     pub(super) unsafe fn share(&self, start: NonNull<u8>, len: usize) -> Self {
         let compound = self.compound();
         // SAFETY: the smallest window over them is inside any that has them.

@@ -1,7 +1,7 @@
 //! A buffer's way back to its pool.
 
 use super::block::Block;
-use crate::pool::{Shared, cache};
+use crate::pool::{Shared, seat};
 use std::ptr::NonNull;
 use std::sync::Arc;
 
@@ -40,9 +40,11 @@ impl Home {
     /// # Safety
     ///
     /// The block is from this pool.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn free(self, block: Block) {
-        if let Err(block) = cache::put(self.0.as_ptr(), block) {
+        let mut left = Some(block);
+        seat::put_latest(self.0.as_ptr(), &mut left);
+        if let Some(block) = left {
             // SAFETY: the block is still out.
             unsafe { self.free_slowly(block) };
         }
@@ -53,7 +55,11 @@ impl Home {
     /// As for [`free`](Self::free).
     #[inline(never)]
     unsafe fn free_slowly(self, block: Block) {
-        // SAFETY: the block is still out.
-        unsafe { self.to_arc() }.free(block);
+        let mut left = Some(block);
+        seat::put(self.0.as_ptr(), &mut left);
+        if let Some(block) = left {
+            // SAFETY: the block is still out.
+            unsafe { self.to_arc() }.free(block);
+        }
     }
 }

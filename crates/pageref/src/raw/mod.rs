@@ -17,12 +17,14 @@ mod hold;
 mod home;
 mod lazy;
 pub(crate) mod os;
+mod recent;
 mod table;
 mod window;
 mod writable;
 
-pub(crate) use biased::{Owner, Remote, biased, close_all};
+pub(crate) use biased::{Remote, biased, close_all};
 pub(crate) use block::{Block, Start};
 pub(crate) use compound::DeadRoot;
 pub(crate) use frozen::{Frozen, Weak};
+pub(crate) use recent::{Recallable, with_recent};
 pub(crate) use writable::Writable;

@@ -3,7 +3,7 @@
 
 use super::count::Count;
 use super::lazy::LazyBox;
-use super::window::{Window, Windows};
+use super::window::{HEAD, Window, Windows};
 use cpukit::sync::Mutex;
 use std::collections::BTreeMap;
 use std::ops::{ControlFlow, Range};
@@ -38,7 +38,7 @@ impl Table {
 
     #[inline]
     pub(super) fn count(&self, window: Window) -> &Count {
-        let empty = || std::array::from_fn(|_| Count::default());
+        let empty = || std::array::from_fn(|_| Count::unheld());
         in_leaf(self.leaves[window / LEAF].get_or_init(empty), window)
     }
 
@@ -53,7 +53,7 @@ impl Table {
         window: Window,
         mut visit: impl FnMut(Window, &Count) -> ControlFlow<()>,
     ) -> ControlFlow<()> {
-        self.windows.inside(window).try_for_each(|level| {
+        let mut scan_level = |level: Range<Window>| {
             for index in level.start / LEAF..level.end.div_ceil(LEAF) {
                 let Some(leaf) = self.leaves[index].get() else {
                     continue;
@@ -66,7 +66,11 @@ impl Table {
                 }
             }
             ControlFlow::Continue(())
-        })
+        };
+        match window {
+            HEAD => scan_level(HEAD + 1..self.windows.end()),
+            _ => self.windows.inside(window).try_for_each(scan_level),
+        }
     }
 
     pub(super) fn is_held_inside(&self, window: Window) -> bool {

@@ -220,7 +220,7 @@ impl Writable {
 }
 
 impl Drop for Writable {
-    #[inline]
+    #[inline(always)]
     fn drop(&mut self) {
         if let Backer::Pool(home) = self.backer {
             // SAFETY: the block is that pool's.

@@ -17,8 +17,10 @@ pub(crate) struct Class {
 }
 
 impl Class {
+    /// Of no block.
+    pub(crate) const NONE: Self = Self { index: 0, size: 0 };
+
     /// The smallest with room for `size`. `None` for zero too.
-    #[inline]
     pub(crate) fn holding(size: usize, page_size: usize) -> Option<Self> {
         let last = size.wrapping_sub(1) | (SMALLEST - 1);
         if last >= LARGEST {
@@ -32,15 +34,55 @@ impl Class {
         Some(Self { index, size })
     }
 
-    #[inline]
-    pub(crate) fn of(block: &Block, page_size: usize) -> Option<Self> {
-        Self::holding(block.size, page_size).filter(|class| class.size == block.size)
-    }
-
     fn at(index: usize) -> Self {
         let size =
             (STEPS + 1 + index % STEPS) << (index / STEPS) << FIRST_DOUBLING >> STEPS.ilog2();
         Self { index, size }
+    }
+}
+
+/// [`Class::holding`] for one page size, as a table, which is several times quicker.
+#[derive(Debug)]
+pub(crate) struct Classes {
+    /// Each class's size, with its index in the low byte.
+    steps: [u32; FINE + COARSE],
+}
+
+/// Sizes are looked up in steps of [`SMALLEST`] up to this, and then in steps of this.
+const GRAIN: usize = 4096;
+const FINE: usize = GRAIN / SMALLEST;
+const COARSE: usize = LARGEST / GRAIN;
+
+impl Classes {
+    pub(crate) fn new(page_size: usize) -> Self {
+        let size = |step: usize| {
+            step.checked_sub(FINE)
+                .map_or((step + 1) * SMALLEST, |step| (step + 1) * GRAIN)
+        };
+        let steps = std::array::from_fn(|step| {
+            let class = Class::holding(size(step), page_size).expect("it is in range");
+            (class.size << u8::BITS | class.index) as u32
+        });
+        Self { steps }
+    }
+
+    #[inline(always)]
+    pub(crate) fn holding(&self, size: usize) -> Option<Class> {
+        let last = size.wrapping_sub(1);
+        let step = if last < GRAIN {
+            last / SMALLEST
+        } else {
+            FINE + last / GRAIN
+        };
+        let entry = *self.steps.get(step)?;
+        let (index, size) = (usize::from(entry as u8), (entry >> u8::BITS) as usize);
+        (index < CLASSES).then_some(Class { index, size })
+    }
+
+    #[inline(always)]
+    pub(crate) fn of_size(&self, size: usize) -> Option<Class> {
+        let index = self.holding(size).filter(|class| class.size == size)?.index;
+        Some(Class { index, size })
     }
 }
 
@@ -65,6 +107,18 @@ impl Bins {
     #[inline]
     pub(crate) fn count(&self, class: Class) -> usize {
         self.stacks[class.index].len()
+    }
+
+    /// Whether a push would not allocate.
+    #[inline]
+    pub(crate) fn has_a_place(&self, class: Class) -> bool {
+        let stack = &self.stacks[class.index];
+        stack.len() != stack.capacity()
+    }
+
+    pub(crate) fn make_places(&mut self, class: Class, total: usize) {
+        let stack = &mut self.stacks[class.index];
+        stack.reserve_exact(total.saturating_sub(stack.len()));
     }
 
     /// The block must be of that class.
@@ -116,9 +170,10 @@ mod tests {
     #[test]
     fn classes_are_aligned_and_waste_little_on_any_page_size() {
         for page in [4 << 10, 16 << 10, 64 << 10] {
+            let table = Classes::new(page);
             for size in (1..300).chain((300..=LARGEST).step_by(61)).chain([LARGEST]) {
                 let class = Class::holding(size, page).unwrap();
-                assert_eq!(Class::at(class.index).size, class.size);
+                assert_eq!(table.holding(size).unwrap().size, class.size);
                 assert_eq!(Class::holding(class.size, page).unwrap().size, class.size);
                 if size <= page {
                     assert_eq!(class.size, size.max(SMALLEST).next_power_of_two());
@@ -127,7 +182,7 @@ mod tests {
                     assert!((size..size + page.max(size / STEPS)).contains(&class.size));
                 }
             }
-            assert!(Class::holding(LARGEST + 1, page).is_none());
+            assert!(table.holding(LARGEST + 1).is_none() && table.holding(0).is_none());
         }
     }
 }

@@ -4,16 +4,19 @@
 //! pool would otherwise grow. A dead root waits too, because its slices often follow it soon, and then there
 //! is nothing to split.
 
+mod cache;
 mod class;
 mod extents;
 mod pages;
 mod scraps;
 
-pub(crate) use class::{Bins, Class};
+pub(crate) use cache::Cache;
+pub(crate) use class::Class;
 pub(crate) use pages::Pages;
 
 use crate::pool::Settings;
 use crate::raw::{Block, DeadRoot};
+use class::{Bins, Classes};
 use scraps::Scraps;
 use std::collections::VecDeque;
 use std::io;
@@ -26,6 +29,7 @@ const MOST_UNSPLIT: usize = 8 << 20;
 #[derive(Debug)]
 pub(crate) struct Store {
     settings: Settings,
+    classes: Classes,
     pub(crate) depot: Bins,
     pub(crate) pages: Pages,
     scraps: Scraps,
@@ -38,6 +42,7 @@ impl Store {
     pub(crate) fn new(settings: Settings, pages: Pages) -> Self {
         Self {
             settings,
+            classes: Classes::new(settings.page_size),
             depot: Bins::new(),
             pages,
             scraps: Scraps::default(),
@@ -60,8 +65,7 @@ impl Store {
 
     /// `size` is a class's, or whole pages. `None` if there is no room.
     pub(crate) fn take(&mut self, size: usize) -> io::Result<Option<Block>> {
-        let class =
-            Class::holding(size, self.settings.page_size).filter(|class| class.size == size);
+        let class = self.classes.of_size(size);
         self.split_down_to(self.unsplit_allowance());
         if let Some(block) = class.and_then(|class| self.depot.pop(class)) {
             return Ok(Some(block));
@@ -89,7 +93,7 @@ impl Store {
     }
 
     pub(crate) fn put(&mut self, block: Block) {
-        match Class::of(&block, self.settings.page_size) {
+        match self.classes.of_size(block.size) {
             Some(class) => self.depot.push(class, block),
             None => self.pages.give(block.addresses()),
         }
