@@ -10,7 +10,7 @@ pub enum AllocError {
     /// It can never succeed, so the waiting forms refuse it at once too.
     #[error("cannot allocate {requested} bytes: this pool's limit is {limit}")]
     TooLarge { requested: usize, limit: usize },
-    /// It may succeed once buffers are dropped. A timed allocation that runs out of time gives this too.
+    /// It may succeed once buffers are dropped.
     #[error("cannot allocate {requested} bytes: {pinned} of the budget of {budget} are pinned")]
     Exhausted {
         requested: usize,
@@ -25,6 +25,17 @@ pub enum AllocError {
         requested: usize,
         free: usize,
         largest: usize,
+    },
+    /// A timed allocation found no room, or was still behind others that wait for more.
+    #[error(
+        "timed out allocating {requested} bytes, behind {ahead} other allocations: \
+         {pinned} of the budget of {budget} are pinned"
+    )]
+    TimedOut {
+        requested: usize,
+        ahead: usize,
+        pinned: usize,
+        budget: usize,
     },
     /// The system refused address space.
     #[error("cannot map {requested} bytes: {cause}")]

@@ -42,6 +42,21 @@ impl LocalRef {
         })
     }
 
+    /// Takes the first `at` bytes. Panics if that is over the length.
+    #[inline]
+    #[track_caller]
+    pub fn split_to(&mut self, at: usize) -> Self {
+        let front = self.slice(..at);
+        self.part.start += at;
+        front
+    }
+
+    /// Keeps the first `len` bytes.
+    #[inline]
+    pub fn truncate(&mut self, len: usize) {
+        self.part.end = self.part.start + len.min(self.part.len());
+    }
+
     /// A handle for any thread, which pins only the pages of these bytes.
     #[inline]
     pub fn to_shared(&self) -> PageRef {
@@ -84,8 +99,6 @@ impl bytes::Buf for LocalRef {
     }
 
     fn copy_to_bytes(&mut self, len: usize) -> bytes::Bytes {
-        let front = self.slice(..len).to_shared();
-        self.advance(len);
-        front.into()
+        self.split_to(len).to_shared().into()
     }
 }

@@ -7,8 +7,9 @@ use std::mem::MaybeUninit;
 use std::ops::{Deref, DerefMut};
 use std::{fmt, io};
 
-/// A buffer that was cut into pieces grows back to its first size, up to this.
-const MOST_REGAINED: usize = 2 << 20;
+/// What is left of a buffer that was cut into pieces grows back to its first size, up to this. It is what
+/// `BytesMut` does.
+const MOST_REGAINED: usize = 64 << 10;
 
 /// A buffer with one owner, which derefs to the bytes written. It is like `BytesMut`.
 ///
@@ -68,7 +69,12 @@ impl PageBuf {
             return Ok(());
         }
         let pool = self.0.pool();
-        let mut size = ample.max(original.min(MOST_REGAINED));
+        let regained = if self.0.is_remainder() {
+            original.min(MOST_REGAINED)
+        } else {
+            0
+        };
+        let mut size = ample.max(regained);
         let block = loop {
             match pool.alloc(size) {
                 Ok(block) => break block,
@@ -136,7 +142,7 @@ impl PageBuf {
         self.truncate(0);
     }
 
-    /// Takes the bytes written, and leaves the spare capacity.
+    /// Takes the bytes written, and leaves the spare capacity. Even with none left, it pins a page.
     #[inline]
     pub fn split(&mut self) -> Self {
         self.split_to(self.len())

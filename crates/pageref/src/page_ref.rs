@@ -88,7 +88,8 @@ impl PageRef {
 
     /// A copy in a buffer of its own size, or a clone if that would not pin less.
     ///
-    /// Use it for a row that is much smaller than a page, and will be kept for long.
+    /// Use it for a row that is much smaller than a page, and will be kept for long. The pool must
+    /// have room for the copy.
     pub fn compact(&self) -> Result<Self, AllocError> {
         let Some(pool) = self
             .0

@@ -23,6 +23,8 @@ pub struct Ticket(pub(crate) Weak);
 
 impl Ticket {
     /// The same bytes, if one handle still pins them all. Never other bytes, and never changed ones.
+    ///
+    /// It can miss while another thread is trying to make their last handle writable.
     #[inline]
     #[doc(alias = "get_page_unless_zero")]
     pub fn upgrade(&self) -> Option<PageRef> {

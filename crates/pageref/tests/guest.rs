@@ -128,3 +128,23 @@ fn trimmed_pages_are_really_split_off_and_khugepaged_leaves_them() {
         assert!(resident() < before + MIB);
     });
 }
+
+#[test]
+#[ignore = "needs the guest"]
+fn a_frame_that_was_split_gets_a_huge_page_again() {
+    Guest::test(|_| {
+        set("enabled", "madvise");
+        let pool = Pool::builder().budget(16 * MIB).build().unwrap();
+        let all = pool.try_alloc_zeroed(16 * MIB).unwrap().freeze();
+        let rows = Vec::from_iter((0..8).map(|n| all.slice(2 * n * MIB..=2 * n * MIB)));
+        drop(all);
+        pool.trim();
+        assert_eq!(pool.huge_page_bytes().unwrap(), 0);
+        drop(rows);
+        let _small = [(); 256].map(|()| pool.try_alloc_zeroed(64 << 10).unwrap());
+        // Older kernels keep a frame's page table, and leave it to khugepaged.
+        set("khugepaged/scan_sleep_millisecs", "1");
+        eventually(|| pool.huge_page_bytes().unwrap() == 16 * MIB);
+        set("khugepaged/scan_sleep_millisecs", "10000");
+    });
+}

@@ -45,7 +45,11 @@ fn every_way_of_shortening_lets_pages_go() {
         |mut all| (all.advance(MIB - 9), all).1,
         |mut all| (all.split_to(MIB - 9), all).1,
         |mut all| (all.split_off(9), all).1,
-        |all| all.into_local().slice(1..10).to_shared(),
+        |all| {
+            let mut local = all.into_local().split_to(20);
+            local.truncate(10);
+            local.slice(1..).to_shared()
+        },
     ];
     for way in ways {
         let short = way(numbered(&pool, MIB));
@@ -185,7 +189,7 @@ fn out_of_range_is_a_panic_with_the_numbers() {
 }
 
 #[test]
-#[expect(clippy::mutable_key_type)]
+
 fn handles_compare_and_hash_as_their_bytes() {
     let pool = pool();
     let mut buffer = pool.try_alloc(4).unwrap();
@@ -193,7 +197,9 @@ fn handles_compare_and_hash_as_their_bytes() {
     buffer.extend(b"\xff");
     assert_eq!(format!("{buffer:?}"), r#"b"a1\n\xff""#);
     let range = buffer.freeze().slice(..2);
-    assert!(range == "a1" && b"a1" == range && range < *b"a2" && Bytes::from("a1") == range);
+    assert!(
+        range == "a1" && b"a1" == range && range < *b"a2" && Bytes::from_static(b"a1") == range
+    );
     assert!(HashSet::from([range]).contains(&b"a1"[..]));
 }
 
@@ -246,4 +252,37 @@ fn files_and_sockets_are_read_into_spare_capacity() {
     assert_eq!(buffer.read_from(&far, 10).unwrap(), 0);
     assert!(buffer.read_at(&far, 0, 1).is_err());
     assert_eq!(buffer, "23489abc");
+}
+
+#[test]
+fn a_small_piece_grows_by_little_and_put_grows_once() {
+    let pool = Pool::builder().budget(3 * MIB).build().unwrap();
+    let mut piece = pool.try_alloc_zeroed(2 * MIB).unwrap().split_to(16);
+    piece.put_u8(1);
+    assert_eq!(piece.capacity(), 64);
+    piece.put(&vec![1; 5 * MIB / 2][..]);
+    assert_eq!(piece.len(), 17 + 5 * MIB / 2);
+}
+
+#[test]
+fn stats_count_the_pages_that_small_survivors_pin() {
+    let pool = Pool::builder().budget(MIB).build().unwrap();
+    let mut all = Vec::from_iter(std::iter::from_fn(|| pool.try_alloc(64).ok()));
+    all.retain(|buffer| buffer.as_ptr().addr() % pool.page_size() == 0);
+    let stats = pool.stats();
+    assert_eq!(
+        (stats.live, stats.pinned, stats.free),
+        (64 * all.len(), MIB, 0)
+    );
+}
+
+#[test]
+fn a_failing_try_into_mut_does_not_hide_bytes_from_a_ticket() {
+    let mut all = numbered(&pool(), MIB);
+    let (ticket, _row) = (all.ticket(), all.slice(..1));
+    let cache = std::thread::spawn(move || (0..100_000).all(|_| ticket.upgrade().is_some()));
+    while !cache.is_finished() {
+        all = all.try_into_mut().unwrap_err();
+    }
+    assert!(cache.join().unwrap());
 }

@@ -92,10 +92,8 @@ fn memory_goes_back_as_the_pool_and_its_buffers_are_dropped() {
 fn the_pool_says_when_huge_pages_are_off() {
     in_own_process(|| {
         // SAFETY: it takes only integers.
-        assert_eq!(
-            unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0) },
-            0
-        );
+        let result = unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, 1, 0, 0, 0) };
+        assert_eq!(result, 0);
         let pool = Pool::builder().build().unwrap();
         let _buffer = pool.try_alloc_zeroed(4 * MIB).unwrap();
         assert_eq!(
@@ -142,16 +140,14 @@ fn no_address_space_is_an_error_that_leaves_the_pool_usable() {
 }
 
 #[test]
-fn locked_memory_stays_and_is_counted() {
+fn a_lock_on_a_freed_buffer_does_not_stop_trimming() {
     let pool = Pool::builder().backing(Backing::Base).build().unwrap();
     let buffer = pool.try_alloc_zeroed(pool.page_size()).unwrap();
     // SAFETY: it changes no contents.
-    assert_eq!(
-        unsafe { libc::mlock(buffer.as_ptr().cast(), buffer.len()) },
-        0
-    );
+    let result = unsafe { libc::mlock(buffer.as_ptr().cast(), buffer.len()) };
+    assert_eq!(result, 0);
     drop(buffer);
-    assert_eq!((pool.trim(), pool.stats().free), (0, pool.page_size()));
+    assert_eq!((pool.trim(), pool.stats().free), (pool.page_size(), 0));
 }
 
 fn reclaim_own_cache(pool: &Pool) {

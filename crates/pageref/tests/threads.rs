@@ -106,6 +106,10 @@ fn waiters_are_served_in_order_and_a_large_one_is_not_overtaken() {
             eventually(|| pool.stats().waiting == place);
         }
         drop(pool.try_alloc(100).unwrap());
+        assert!(matches!(
+            pool.alloc_timeout(1, Duration::ZERO),
+            Err(AllocError::TimedOut { ahead: 2, .. })
+        ));
         drop(half);
     });
     assert_eq!(*order.lock().unwrap(), [MIB, 100]);
@@ -132,7 +136,7 @@ fn a_timeout_leaves_the_line() {
     let (_held, began) = (pool.try_alloc(MIB / 2).unwrap(), Instant::now());
     assert!(matches!(
         pool.alloc_timeout(MIB, A_MOMENT),
-        Err(AllocError::Exhausted { .. })
+        Err(AllocError::TimedOut { ahead: 0, .. })
     ));
     assert!(began.elapsed() >= A_MOMENT);
     drop(pool.alloc_timeout(1, Duration::MAX).unwrap());

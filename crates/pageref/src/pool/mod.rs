@@ -40,7 +40,7 @@ impl Drop for Handles {
 pub struct Stats {
     /// What handles keep: the capacity of each buffer, or once it is split, the pages around its slices.
     pub live: usize,
-    /// That, and what is known to be unused in the pages that small buffers share.
+    /// That, and the rest of the pages that small buffers share.
     pub pinned: usize,
     /// Resident and ready for reuse.
     pub free: usize,
@@ -121,7 +121,7 @@ impl Pool {
         self.shared.trim()
     }
 
-    /// Empties the threads' caches first, to be exact, so it takes a few microseconds.
+    /// To be exact it first sorts whatever has been freed, so it is for a report and not for each allocation.
     pub fn stats(&self) -> Stats {
         self.shared.locked(|state| state.stats())
     }

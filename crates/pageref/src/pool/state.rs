@@ -138,7 +138,7 @@ impl Shared {
         // Other threads get the lock in between, and what they free is not chased.
         let mut trimmed = 0;
         while trimmed < free {
-            match self.locked(|state| state.store.pages.trim_some()) {
+            match self.locked(|state| state.store.pages.trim_some(usize::MAX)) {
                 Some(size) => trimmed += size,
                 None => break,
             }
@@ -197,7 +197,7 @@ impl State {
         taken.ok_or_else(|| self.refusal(requested))
     }
 
-    pub(super) fn refusal(&self, requested: usize) -> AllocError {
+    fn refusal(&self, requested: usize) -> AllocError {
         let (budget, pinned) = (self.settings.budget, self.store.pinned());
         let (free, largest) = (budget - pinned, self.store.pages.longest_free());
         if !self.settings.trims && largest < requested && requested <= free {
@@ -237,12 +237,13 @@ impl State {
             && self.free() > self.store.pinned().max(self.settings.frame_size)
         {
             self.store.coalesce();
-            while self.store.pages.trim_some().is_some() {}
+            while self.store.pages.trim_some(usize::MAX).is_some() {}
         }
     }
 
     pub(super) fn stats(&mut self) -> Stats {
         self.gather();
+        self.store.coalesce();
         let Store { pages, splits, .. } = &self.store;
         Stats {
             live: self.store.out(),

@@ -2,10 +2,12 @@
 //!
 //! Whoever frees the room allocates for the waiter, so one that is slow to wake holds up nobody.
 
+use super::state::State;
 use super::{Shared, seat};
 use crate::AllocError;
 use crate::raw::Block;
 use cpukit::thread::Parker;
+use cpukit::unwind::discard;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::task::{Poll, Waker};
@@ -72,7 +74,7 @@ impl<'a> Turn<'a> {
 
     fn poll(&mut self, waker: &Waker) -> Poll<Outcome> {
         let waker = waker.clone();
-        let (outcome, _unused_waker) = self.pool.locked(|state| {
+        let (outcome, unused_waker) = self.pool.locked(|state| {
             let waiters = &mut state.waiters;
             let place = *self.place.get_or_insert_with(|| {
                 waiters.next_place += 1;
@@ -90,24 +92,33 @@ impl<'a> Turn<'a> {
             }
         });
         self.place.take_if(|_| outcome.is_some());
+        discard(unused_waker);
         outcome.map_or(Poll::Pending, Poll::Ready)
     }
 
-    /// The block, if it has come by now.
-    fn leave(&mut self, place: u64) -> Outcome {
-        self.place = None;
-        let (outcome, _unused_waker) = self.pool.locked(|state| {
-            let outcome = state.waiters.outcomes.remove(&place);
-            let outcome = outcome.unwrap_or_else(|| Err(state.refusal(self.size)));
-            (outcome, state.waiters.line.remove(&place))
+    /// The outcome, if it has come by now.
+    fn leave(&mut self) -> Option<Outcome> {
+        let place = self.place.take()?;
+        let (outcome, _unused_waker) = self.pool.locked(|State { waiters, .. }| {
+            (waiters.outcomes.remove(&place), waiters.line.remove(&place))
         });
         outcome
+    }
+
+    fn time_out(mut self) -> Outcome {
+        let error = self.pool.locked(|state| AllocError::TimedOut {
+            requested: self.size,
+            ahead: state.waiters.line.range(..self.place.unwrap_or(0)).count(),
+            pinned: state.store.pinned(),
+            budget: self.pool.settings.budget,
+        });
+        self.leave().unwrap_or(Err(error))
     }
 }
 
 impl Drop for Turn<'_> {
     fn drop(&mut self) {
-        if let Some(Ok(block)) = self.place.map(|place| self.leave(place)) {
+        if let Some(Ok(block)) = self.leave() {
             self.pool.free(block);
         }
     }
@@ -125,12 +136,10 @@ fn park(mut turn: Turn<'_>, timeout: Option<Duration>) -> Outcome {
         if let Poll::Ready(outcome) = turn.poll(&parker.waker()) {
             return outcome;
         }
-        match turn.place {
-            Some(place) if deadline.is_some_and(|at| Instant::now() >= at) => {
-                return turn.leave(place);
-            }
-            _ => parker.park(deadline),
+        if deadline.is_some_and(|at| Instant::now() >= at) {
+            return turn.time_out();
         }
+        parker.park(deadline);
     }
 }
 

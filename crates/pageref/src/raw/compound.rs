@@ -58,6 +58,10 @@ impl Compound {
         })))
     }
 
+    pub(super) fn end(&self) -> usize {
+        self.start.addr().get() + self.size
+    }
+
     pub(super) fn keep(&self) {
         if self.keepers.fetch_add(1, Relaxed) > isize::MAX as usize {
             std::process::abort();
@@ -114,6 +118,20 @@ impl Compound {
         let tails = (self.windows.into_iter()).flat_map(move |all| all.around(window).skip(1));
         let tails = tails.filter_map(|window| self.table.get()?.existing(window));
         std::iter::once(&self.head).chain(tails)
+    }
+
+    /// Whether no other window has any of this root's pages. For a tail, the pool must be locked.
+    #[inline]
+    pub(super) fn is_alone(&self, root: Window) -> bool {
+        self.table.get().is_none_or(|table| {
+            let is_overlapped = || {
+                table
+                    .roots
+                    .lock()
+                    .another_overlaps(&table.windows.pages_of(root))
+            };
+            !table.is_held_inside(root) && (root == HEAD || !is_overlapped())
+        })
     }
 
     fn offsets(&self, pages: Range<usize>) -> Range<usize> {
@@ -174,20 +192,13 @@ impl DeadRoot {
     pub(crate) fn into_whole(self) -> Result<Block, Self> {
         let compound = self.compound();
         let mut is_last = true;
-        if let Some(table) = compound.table.get() {
-            if table.is_held_inside(self.window) {
-                return Err(self);
-            }
-            if self.window != HEAD {
-                let (mut roots, pages) = (table.roots.lock(), table.windows.pages_of(self.window));
-                roots.remove(&pages);
-                if roots.any_overlaps(&pages) {
-                    roots.insert(pages);
-                    drop(roots);
-                    return Err(self);
-                }
-                is_last = roots.is_empty();
-            }
+        if !compound.is_alone(self.window) {
+            return Err(self);
+        }
+        if let Some(table) = compound.table.get().filter(|_| self.window != HEAD) {
+            let mut roots = table.roots.lock();
+            roots.remove(&table.windows.pages_of(self.window));
+            is_last = roots.is_empty();
         }
         // SAFETY: no other root has its pages, and no handle. The last root stands for them all as keeper.
         unsafe {

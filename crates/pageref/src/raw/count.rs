@@ -90,9 +90,9 @@ impl Count {
         self.0.fetch_update(Acquire, Acquire, marked).is_ok()
     }
 
-    /// Takes the only handle on a root, which shuts out tickets. [`get`](Self::get) undoes it.
-    pub(super) fn seize(&self) -> Option<Window> {
-        let none = |word| (handles(word) == 1 && root(word).is_some()).then(|| word - 1);
+    /// Takes the only handle on a root that `may` be taken, which shuts out tickets. [`get`](Self::get) undoes it.
+    pub(super) fn seize(&self, may: impl Fn(Window) -> bool) -> Option<Window> {
+        let none = |word| (handles(word) == 1 && root(word).is_some_and(&may)).then(|| word - 1);
         root(self.0.fetch_update(Acquire, Relaxed, none).ok()?)
     }
 }

@@ -98,7 +98,8 @@ impl Hold {
 
     /// The window's bytes, if it is a root and nothing else has any of them. Tickets to them end.
     pub(super) fn into_block(self) -> Result<Block, Self> {
-        let Some(window) = self.count().seize() else {
+        // Looking first keeps an attempt that must fail from shutting out tickets for a moment.
+        let Some(window) = self.count().seize(|root| self.compound().is_alone(root)) else {
             return Err(self);
         };
         let this = ManuallyDrop::new(self);

@@ -82,7 +82,7 @@ impl Mapping {
         imp::deactivate(self.pointer(&page), page.len());
     }
 
-    /// The caller vouches that these pages are free. Fails if they are locked.
+    /// The caller vouches that these pages are free. Any lock on them is left over, and ends.
     #[must_use]
     pub(crate) fn discard(&self, pages: Range<usize>) -> bool {
         // SAFETY: they are mapped, and nobody has them.
@@ -112,7 +112,12 @@ mod imp {
     /// Nothing relies on the contents.
     pub(super) unsafe fn discard(start: *mut u8, len: usize) -> bool {
         // SAFETY: the caller's promise.
-        unsafe { madvise(start.cast(), len, Advice::LinuxDontNeed) }.is_ok()
+        let discard = || unsafe { madvise(start.cast(), len, Advice::LinuxDontNeed) };
+        // SAFETY: it changes no contents.
+        let unlock = || unsafe { rustix::mm::munlock(start.cast(), len) };
+        discard()
+            .or_else(|_| unlock().and_then(|()| discard()))
+            .is_ok()
     }
 
     /// The number in a line such as `Name:  12 kB`.

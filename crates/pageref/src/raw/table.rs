@@ -104,8 +104,13 @@ impl Roots {
         self.reach(pages.start) >= pages.end
     }
 
-    pub(super) fn any_overlaps(&self, pages: &Range<usize>) -> bool {
-        self.reach(pages.end - 1) > pages.start
+    pub(super) fn another_overlaps(&self, root: &Range<usize>) -> bool {
+        let mut others = self
+            .0
+            .range(..root.end)
+            .rev()
+            .filter(|&(&start, _)| start != root.start);
+        others.next().is_some_and(|(_, &end)| end > root.start)
     }
 
     /// The parts of `pages` that no root has.

@@ -131,6 +131,16 @@ impl Writable {
         }
     }
 
+    /// Whether it is the last piece of that block, which is where a writer goes on.
+    pub(crate) fn is_remainder(&self) -> bool {
+        match &self.backer {
+            Backer::Pool(_) => true,
+            Backer::Compound(hold) => {
+                hold.compound().end() == self.start.addr().get() + self.capacity
+            }
+        }
+    }
+
     #[inline]
     fn hold(&mut self) -> &mut Hold {
         if let Backer::Pool(home) = self.backer {
@@ -268,6 +278,15 @@ unsafe impl bytes::BufMut for PageBuf {
     fn chunk_mut(&mut self) -> &mut bytes::buf::UninitSlice {
         self.reserve(1);
         self.spare_capacity_mut().into()
+    }
+
+    fn put<T: bytes::Buf>(&mut self, mut source: T) {
+        self.reserve(source.remaining());
+        while source.has_remaining() {
+            let chunk = source.chunk();
+            self.extend_from_slice(chunk);
+            source.advance(chunk.len());
+        }
     }
 
     #[inline]

@@ -3,7 +3,7 @@
 use crate::raw::{Block, Start};
 
 /// A cache line, so that two buffers never share one.
-pub(crate) const SMALLEST: usize = 64;
+const SMALLEST: usize = 64;
 const LARGEST: usize = 4 << 20;
 const STEPS: usize = 8;
 const FIRST_DOUBLING: u32 = SMALLEST.ilog2() - 1;

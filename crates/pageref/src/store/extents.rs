@@ -19,8 +19,22 @@ impl Extents {
         self.ends.len()
     }
 
-    pub(super) fn longest(&self) -> usize {
-        self.by_len.last().map_or(0, |&(len, _)| len)
+    pub(super) fn longest(&self) -> Option<Range<usize>> {
+        self.by_len.last().map(|&(len, start)| start..start + len)
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = Range<usize>> {
+        self.ends.iter().map(|(&start, &end)| start..end)
+    }
+
+    /// The parts of the runs that are in the range, from the top.
+    pub(super) fn inside(&self, range: Range<usize>) -> impl Iterator<Item = Range<usize>> {
+        let below = self
+            .ends
+            .range(..range.end)
+            .rev()
+            .take_while(move |&(_, &end)| end > range.start);
+        below.map(move |(&start, &end)| start.max(range.start)..end.min(range.end))
     }
 
     /// The shortest run of at least `len`, and of those the lowest.

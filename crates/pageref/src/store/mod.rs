@@ -59,8 +59,7 @@ impl Store {
 
     /// That, and the rest of the pages that small blocks are in. Exact after [`coalesce`](Self::coalesce).
     pub(crate) fn pinned(&self) -> usize {
-        let most = (self.out()).saturating_mul(self.settings.page_size / class::SMALLEST);
-        most.min(self.out() + self.scraps.total())
+        self.out() + self.scraps.total()
     }
 
     /// `size` is a class's, or whole pages. `None` if there is no room.

@@ -74,7 +74,7 @@ impl Pages {
     }
 
     pub(crate) fn longest_free(&self) -> usize {
-        self.free.longest()
+        self.free.longest().map_or(0, |run| run.len())
     }
 
     pub(crate) fn addresses(&self) -> Vec<Range<usize>> {
@@ -111,7 +111,23 @@ impl Pages {
 
     pub(super) fn give(&mut self, range: Range<usize>) {
         self.free.insert(range.clone());
-        self.warm.insert(range);
+        self.warm.insert(range.clone());
+        // A barred frame that is wholly free starts afresh, or a busy pool would end up with no huge pages.
+        let size = self.settings.frame_size;
+        let touched = range.start - range.start % size..range.end.next_multiple_of(size);
+        if self.barred.overlaps(&touched) && self.barred.runs() < MOST_BARRED_RUNS {
+            let free = self
+                .free
+                .inside(touched)
+                .map(|run| self.whole_frames(&run))
+                .find(|frames| !frames.is_empty());
+            for frames in Vec::from_iter(
+                free.into_iter()
+                    .flat_map(|frames| self.barred.inside(frames)),
+            ) {
+                self.trim(frames);
+            }
+        }
     }
 
     /// A multiple of `size` that is resident already, up to `most`.
@@ -136,8 +152,23 @@ impl Pages {
             }
         }
         self.unbar(self.whole_frames(&range));
-        let block = self.take(range);
-        while self.resident() > self.settings.budget && self.trim_some().is_some() {}
+        let block = self.take(range.clone());
+        while let Some(excess @ 1..) = self.resident().checked_sub(self.settings.budget) {
+            if self.trim_some(excess).is_none() {
+                break;
+            }
+        }
+        // khugepaged may have a frame back once all of it counts as resident.
+        for frame in self.partial_frames(&range) {
+            if self.barred.overlaps(&frame)
+                && self
+                    .free
+                    .inside(frame.clone())
+                    .all(|run| self.warm.contains(&run))
+            {
+                self.unbar(frame);
+            }
+        }
         Ok(Some(block))
     }
 
@@ -198,11 +229,23 @@ impl Pages {
         }
     }
 
-    /// Gives back some free pages, and returns their size. The shortest runs are the least use, so they go
-    /// first.
-    pub(crate) fn trim_some(&mut self) -> Option<usize> {
-        let mut run = self.warm.best_fit(0).filter(|_| self.settings.trims)?;
-        run.end = (run.end).min((run.start + TRIM_STEP).next_multiple_of(self.settings.frame_size));
+    /// Gives back some free pages, and returns their size. It breaks as few huge pages as it can.
+    pub(crate) fn trim_some(&mut self, wanted: usize) -> Option<usize> {
+        let already_broken = || {
+            self.barred
+                .iter()
+                .find_map(|frames| self.warm.inside(frames).next())
+        };
+        let longest = self.warm.longest().filter(|_| self.settings.trims)?;
+        let whole = Some(self.whole_frames(&longest)).filter(|frames| !frames.is_empty());
+        let mut run = already_broken().or(whole).unwrap_or(longest);
+        run.end = (run.end)
+            .min((run.start + wanted.min(TRIM_STEP)).next_multiple_of(self.settings.frame_size));
+        self.trim(run)
+    }
+
+    fn trim(&mut self, run: Range<usize>) -> Option<usize> {
+        let warm = self.warm.total();
         self.warm.remove(&run);
         let mut cold = self.whole_frames(&run);
         for frame in self.partial_frames(&run) {
@@ -219,8 +262,9 @@ impl Pages {
             return None;
         }
         self.unbar(cold);
-        self.trimmed += run.len() as u64;
-        Some(run.len())
+        let trimmed = warm - self.warm.total();
+        self.trimmed += trimmed as u64;
+        Some(trimmed)
     }
 
     /// Returns their address space and page tables.
