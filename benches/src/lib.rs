@@ -8,4 +8,6 @@ pub mod rcu_qs;
 pub mod row;
 pub mod sampling;
 pub mod table;
+#[cfg(target_os = "linux")]
+pub mod vnet_ldc;
 pub mod work;

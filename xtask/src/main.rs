@@ -3,6 +3,7 @@
 mod cargo;
 mod compare;
 mod loom_check;
+mod tap_bridge;
 mod vm_test;
 
 use clap::Parser;
@@ -18,6 +19,8 @@ enum Command {
     Compare(compare::Arguments),
     /// Runs the tests that need 8 CPUs, 2 NUMA nodes or root, in a QEMU guest.
     VmTest(vm_test::Arguments),
+    /// Runs ping and iperf3 between network namespaces, through vnet-ldc, socat and veth. Needs root.
+    TapBridge(tap_bridge::Arguments),
 }
 
 fn main() -> anyhow::Result<()> {
@@ -27,5 +30,6 @@ fn main() -> anyhow::Result<()> {
         Command::LoomCheck(arguments) => loom_check::run(&shell, &arguments),
         Command::Compare(arguments) => compare::run(&shell, &arguments),
         Command::VmTest(arguments) => vm_test::run(&shell, &arguments),
+        Command::TapBridge(arguments) => tap_bridge::run(&shell, &arguments),
     }
 }

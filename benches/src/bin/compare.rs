@@ -12,6 +12,7 @@ enum Crate {
     Mtjob,
     RcuQs,
     Pageref,
+    VnetLdc,
 }
 
 /// Measures each crate beside its peers, and prints a row for each target.
@@ -60,6 +61,7 @@ fn main() -> Result<()> {
             Crate::Mtjob => benches::mtjob::compare(&case)?,
             Crate::RcuQs => benches::rcu_qs::compare(&case)?,
             Crate::Pageref => benches::pageref::compare(&case)?,
+            Crate::VnetLdc => benches::vnet_ldc::compare(&case)?,
         };
         tables.insert(name, rows);
     }

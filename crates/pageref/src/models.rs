@@ -68,9 +68,9 @@ impl Scene {
         (Self { pool, pages }, all)
     }
 
-    fn spawn(&self, body: impl FnOnce(&Pages) + 'static) -> thread::JoinHandle<()> {
+    fn spawn(&self, body: impl FnOnce(&Pages) + Send + 'static) -> thread::JoinHandle<()> {
         let pages = self.pages.clone();
-        thread::spawn(move || body(&pages))
+        spawn(move || body(&pages))
     }
 
     /// Writes every page that the pool calls free.
@@ -88,13 +88,22 @@ impl Scene {
     }
 }
 
+/// A cache is too large for loom's own stacks.
+fn spawn(body: impl FnOnce() + Send + 'static) -> thread::JoinHandle<()> {
+    cpukit::thread::spawn(String::new(), body).unwrap()
+}
+
 fn model(body: impl Fn() + Send + Sync + 'static) {
     model_on(Kernel::Lacking, body);
 }
 
 fn model_on(kernel: Kernel, body: impl Fn() + Send + Sync + 'static) {
     barrier::model(kernel);
-    check(Some(5), body);
+    let body = Arc::new(body);
+    check(Some(5), move || {
+        let body = body.clone();
+        spawn(move || body()).join().unwrap();
+    });
 }
 
 fn pages(all: &PageRef, first: usize, end: usize) -> PageRef {
@@ -262,8 +271,7 @@ fn waiter_against_a_cached_free(kernel: Kernel) {
         drop(all);
         let page = scene.pages.write(scene.pool.try_alloc(PAGE).unwrap(), 2);
         let other = scene.clone();
-        let waiter =
-            thread::spawn(move || drop(other.pages.write(other.pool.alloc(2 * PAGE).unwrap(), 3)));
+        let waiter = spawn(move || drop(other.pages.write(other.pool.alloc(2 * PAGE).unwrap(), 3)));
         drop(page);
         scene.finish([waiter]);
     });
@@ -285,7 +293,7 @@ fn a_cache_is_left_to_its_owner_when_membarrier_is_refused() {
         let (scene, all) = Scene::new(2, PAGE);
         drop(all);
         let (page, pool) = (scene.pool.try_alloc(PAGE).unwrap(), scene.pool.clone());
-        let closer = thread::spawn(move || _ = pool.stats());
+        let closer = spawn(move || _ = pool.stats());
         drop(page);
         scene.finish([closer]);
     });

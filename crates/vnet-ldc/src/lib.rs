@@ -1,0 +1,34 @@
+#![cfg(target_os = "linux")]
+#![doc = include_str!("../README.md")]
+#![deny(unsafe_code)]
+
+mod builder;
+mod device;
+mod error;
+mod lane;
+mod listener;
+#[cfg(all(test, loom))]
+mod models;
+mod os;
+mod pace;
+mod port;
+mod protocol;
+mod receive;
+mod send;
+mod stats;
+mod stream;
+#[cfg(all(feature = "tokio", not(loom)))]
+pub mod tokio;
+mod wait;
+
+pub use builder::Builder;
+pub use device::{Device, Event, Outbox, PortId};
+pub use error::{Error, Result};
+pub use listener::Listener;
+pub use port::{Credentials, Port};
+pub use protocol::handshake::Limits;
+pub use receive::{Kept, Message, Receiver};
+pub use send::{Frame, Sender, Slot};
+pub use stats::Stats;
+pub use stream::{ReadHalf, Stream, WriteHalf};
+pub use wait::Wait;

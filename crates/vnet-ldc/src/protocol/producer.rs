@@ -1,0 +1,143 @@
+//! The sender's side of a ring.
+
+use super::buffers::Borrower;
+use super::layout::{BODY, CHECKPOINTS, Descriptor, LARGE, POSITION, WAKE_AT};
+use crate::Result;
+use crate::error::violation;
+use crate::os::Region;
+use cpukit::sync::{Acquire, Relaxed, Release};
+
+#[derive(Debug)]
+pub(crate) struct Producer {
+    pub(crate) own: Region,
+    /// From the end of the handshake.
+    pub(crate) peer: Option<Region>,
+    pub(crate) buffers: Option<Borrower>,
+    size: u64,
+    tail: u64,
+    /// As last seen.
+    head: u64,
+    /// The end of the last record that is in a receiver's buffer.
+    last_in_buffer: u64,
+}
+
+/// Where a message will go.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Place {
+    pub(crate) descriptor: Descriptor,
+    /// In the ring's memory, or the buffers'.
+    pub(crate) offset: usize,
+}
+
+impl Producer {
+    pub(crate) fn new(own: Region, size: usize) -> Self {
+        Self {
+            own,
+            peer: None,
+            buffers: None,
+            size: size as u64,
+            tail: 0,
+            head: 0,
+            last_in_buffer: 0,
+        }
+    }
+
+    pub(crate) fn tail(&self) -> u64 {
+        self.tail
+    }
+
+    pub(crate) fn head(&self) -> u64 {
+        self.head
+    }
+
+    #[inline]
+    fn offset(&self) -> usize {
+        BODY + (self.tail & (self.size - 1)) as usize
+    }
+
+    #[inline]
+    fn fits(&self, descriptor: Descriptor) -> bool {
+        self.tail + descriptor.size() <= self.head + self.size
+    }
+
+    /// In the ring, if it is known to have room.
+    #[inline]
+    pub(crate) fn known_place(&self, len: usize) -> Option<Place> {
+        let descriptor = Descriptor::at(self.tail, len);
+        let offset = self.offset() + descriptor.lead();
+        self.fits(descriptor)
+            .then_some(Place { descriptor, offset })
+    }
+
+    pub(crate) fn look(&mut self) -> Result<()> {
+        let Some(peer) = &self.peer else {
+            return Ok(());
+        };
+        let head = peer.word(POSITION).load(Acquire);
+        if !(self.head..=self.tail).contains(&head) {
+            return Err(violation!(
+                "its head is at {head}, outside {} to {}",
+                self.head,
+                self.tail
+            ));
+        }
+        self.head = head;
+        Ok(())
+    }
+
+    /// If there is no place, gives the head to wait for. That is one at which the receiver looks for a sleeper.
+    pub(crate) fn place(&mut self, len: usize, may_borrow: bool) -> Result<Result<Place, u64>> {
+        if self.known_place(len).is_none() {
+            self.look()?;
+        }
+        let Some(in_ring) = self.known_place(len) else {
+            let wanted = Descriptor::at(self.tail, len).size().max(self.size / 4);
+            return Ok(Err(
+                (self.tail + wanted - self.size).next_multiple_of(self.size / CHECKPOINTS)
+            ));
+        };
+        let (Some(buffers), Some(peer), true) =
+            (&self.buffers, &self.peer, may_borrow && len >= LARGE)
+        else {
+            return Ok(Ok(in_ring));
+        };
+        if let Some(offset) = buffers.next(peer)? {
+            let descriptor = Descriptor::in_buffer(len);
+            return Ok(Ok(Place { descriptor, offset }));
+        }
+        if self.head < self.last_in_buffer {
+            return Ok(Err(self.head.midpoint(self.last_in_buffer + 1)));
+        }
+        // The receiver is keeping them all, and may do so for ever.
+        Ok(Ok(in_ring))
+    }
+
+    #[inline]
+    pub(crate) fn memory_of(&self, place: Place) -> &Region {
+        match &self.buffers {
+            Some(buffers) if place.descriptor.has(Descriptor::IN_BUFFER) => &buffers.memory,
+            _ => &self.own,
+        }
+    }
+
+    /// Adds the record whose bytes have been written.
+    #[inline]
+    pub(crate) fn push(&mut self, descriptor: Descriptor) {
+        self.own.write(self.offset(), &descriptor.0.to_ne_bytes());
+        self.tail += descriptor.size();
+        if descriptor.has(Descriptor::IN_BUFFER) {
+            self.buffers.iter_mut().for_each(Borrower::advance);
+            self.last_in_buffer = self.tail;
+        }
+    }
+
+    #[inline]
+    pub(crate) fn publish(&self) {
+        self.own.word(POSITION).store(self.tail, Release);
+    }
+
+    /// Call it before stopping.
+    pub(crate) fn ask_to_wake_at(&self, head: u64) {
+        self.own.word(WAKE_AT).store(head, Relaxed);
+    }
+}

@@ -1,0 +1,272 @@
+//! Finding room, and telling the peer.
+
+use super::Sender;
+use crate::error::violation;
+use crate::lane::{End, Fate, Lane};
+use crate::os::{Access, Region, Socket, membarrier, socket};
+use crate::protocol::buffers::Borrower;
+use crate::protocol::handshake::Offer;
+use crate::protocol::layout::{Descriptor, EARLY_LIMIT, LARGE, receiver_memory};
+use crate::protocol::packet::Packet;
+use crate::protocol::producer::{Place, Producer};
+use crate::protocol::signal::{self, Ringer, State};
+use crate::{Error, Result, Stats, Wait};
+use std::cell::Cell;
+use std::os::fd::{BorrowedFd, OwnedFd};
+use std::sync::Arc;
+
+thread_local!(static LAST_PORT: Cell<usize> = const { Cell::new(0) });
+
+/// Since this was last called, on this thread. A reply may be expected there.
+pub(crate) fn last_port_sent_on() -> usize {
+    LAST_PORT.take()
+}
+
+impl Sender {
+    pub(crate) fn open(socket: Arc<Socket>, fate: Arc<Fate>, offer: Offer) -> Result<Self> {
+        let (own, fd) = Region::create(offer.limits.sender_memory(offer.ring), Access::Read)?;
+        Ok(Self {
+            lane: Lane::open(socket, fate, offer, own.clone(), &[fd])?,
+            producer: Producer::new(own, offer.ring),
+            plain_below: 0,
+            ringer: Ringer::default(),
+            goal: 0,
+            last_with_fds: 0,
+            last_asking: 0,
+            is_shut: false,
+            stats: Stats::default(),
+        })
+    }
+
+    /// The most that can be sent now, or that may be once the handshake is over.
+    pub(crate) fn message_limit(&self) -> usize {
+        match self.lane.is_ready() {
+            true => self.lane.handshake.agreed().message,
+            false => self.lane.handshake.ours().limits.message,
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn plain_place(&self, len: usize) -> Option<Place> {
+        (len < self.plain_below && !self.lane.has_failed())
+            .then(|| self.producer.known_place(len))?
+    }
+
+    /// Returns false if it needs more than a copy.
+    #[inline(always)]
+    pub(super) fn push_plain(&mut self, message: &[u8]) -> bool {
+        let Some(place) = self.plain_place(message.len()) else {
+            return false;
+        };
+        self.producer.own.write(place.offset, message);
+        self.push(place.descriptor);
+        true
+    }
+
+    #[inline(always)]
+    pub(super) fn push(&mut self, descriptor: Descriptor) {
+        self.producer.push(descriptor);
+        self.stats.sent += 1;
+        if descriptor.has(Descriptor::HAS_FDS) {
+            self.last_with_fds = self.producer.tail();
+        }
+        if descriptor.has(Descriptor::ASKS_ACK) {
+            self.last_asking = self.producer.tail();
+            self.lane.doorbells -= 1;
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn publish(&mut self) -> Result<()> {
+        self.producer.publish();
+        match &self.producer.peer {
+            Some(peer) if signal::is_streaming(peer) && membarrier::is_registered() => Ok(()),
+            _ => self.start_peer(),
+        }
+    }
+
+    #[inline(never)]
+    fn start_peer(&mut self) -> Result<()> {
+        LAST_PORT.set(self.lane.port_id());
+        // A peer greets before it first looks. So if it has not greeted by now, it will see this record.
+        self.advance_handshake()?;
+        let is_due = match &self.producer.peer {
+            Some(peer) => {
+                if !membarrier::is_registered() && signal::is_streaming(peer) {
+                    membarrier::register();
+                }
+                self.ringer.is_due(peer, || true)
+            }
+            // One start makes its descriptor readable from the first.
+            None => self.stats.doorbells == 0,
+        };
+        if !is_due {
+            return Ok(());
+        }
+        self.stats.doorbells += 1;
+        match self.lane.ring(Packet::START) {
+            Err(Error::Closed) => {
+                (self.lane.has_ended, self.plain_below) = (true, 0);
+                // It may have taken the message before it left.
+                self.await_head(self.producer.tail(), Wait::Never)
+            }
+            rung => rung,
+        }
+    }
+
+    #[inline]
+    fn advance_handshake(&mut self) -> Result<()> {
+        if self.lane.is_ready() {
+            return Ok(());
+        }
+        match self.await_handshake(Wait::Never) {
+            Err(Error::WouldBlock) => Ok(()),
+            done => done,
+        }
+    }
+
+    /// Fails if the message can never be sent. Returns false if only the handshake can tell.
+    pub(crate) fn may_send(&mut self, len: usize, segment_size: Option<u16>) -> Result<bool> {
+        self.lane.check()?;
+        if self.is_shut || self.lane.has_ended {
+            return Err(if self.is_shut {
+                Error::Closed
+            } else {
+                self.lane.ending()
+            });
+        }
+        self.advance_handshake()?;
+        let (handshake, is_ready) = (&self.lane.handshake, self.lane.is_ready());
+        let limits = if is_ready {
+            handshake.agreed()
+        } else {
+            handshake.ours().limits
+        };
+        let limit = match segment_size {
+            Some(size) => Error::check_range("the segment size", size.into(), 1..=limits.message)
+                .map(|()| limits.offload)?,
+            None => limits.message,
+        };
+        if len > limit {
+            return Err(Error::TooLarge { len, limit });
+        }
+        Ok(is_ready || len <= EARLY_LIMIT && segment_size.is_none())
+    }
+
+    /// For a wait that has begun.
+    pub(super) fn find_place(
+        &mut self,
+        len: usize,
+        segment_size: Option<u16>,
+        may_borrow: bool,
+        wait: Wait,
+    ) -> Result<Place> {
+        let mut ran_out = None;
+        loop {
+            if !self.may_send(len, segment_size)? {
+                self.await_handshake(wait)?;
+                continue;
+            }
+            match self
+                .producer
+                .place(len, may_borrow)
+                .map_err(|error| self.lane.fail(error))?
+            {
+                Ok(place) => return Ok(place),
+                Err(goal) => {
+                    ran_out.map_or(Ok(()), Err)?;
+                    self.stats.queue_stops += u64::from(goal != self.goal);
+                    // It is woken only for plenty of room, but a call that runs out of time takes any.
+                    ran_out = match self.await_head(goal, wait) {
+                        Err(error) if error.is_temporary() => Some(error),
+                        woken => woken.map(|()| None)?,
+                    };
+                }
+            }
+        }
+    }
+
+    /// The receiver must look for a sleeper at or after `goal`.
+    pub(super) fn await_head(&mut self, goal: u64, wait: Wait) -> Result<()> {
+        self.lane.is_armed &= std::mem::replace(&mut self.goal, goal) == goal;
+        let reached = self.await_peer(wait);
+        if self.lane.has_ended {
+            self.plain_below = 0;
+        }
+        reached
+    }
+
+    /// They go ahead of their message, so the peer finds them there.
+    pub(super) fn pass_fds(&mut self, fds: &[BorrowedFd<'_>], wait: Wait) -> Result<()> {
+        loop {
+            let is_all_taken = self.producer.head() >= self.last_with_fds;
+            match socket::send(&self.lane.socket, Packet::FDS, fds) {
+                Err(Error::WouldBlock) if is_all_taken => {
+                    return Err(self.lane.fail(violation!("it does not read its socket")));
+                }
+                Err(Error::WouldBlock) => self.await_head(self.last_with_fds, wait)?,
+                sent => return sent,
+            }
+        }
+    }
+}
+
+impl End for Sender {
+    const DOORBELL: Packet = Packet::TAKEN;
+
+    fn lane(&mut self) -> &mut Lane {
+        &mut self.lane
+    }
+
+    fn attach(
+        &mut self,
+        Offer {
+            limits,
+            ring: count,
+        }: Offer,
+        memory: Vec<OwnedFd>,
+    ) -> Result<()> {
+        if count > limits.most_buffers() || memory.len() != 1 + usize::from(count > 0) {
+            return Err(violation!(
+                "it registered {count} buffers with {} memories",
+                memory.len()
+            ));
+        }
+        let mut plain_below = self.lane.handshake.agreed().message + 1;
+        if let Some(buffers) = memory.get(1) {
+            let size = limits.buffer_size();
+            let buffers = Region::import(buffers, count * size, Access::Write)?;
+            self.producer.buffers = Some(Borrower::new(buffers, count, size));
+            plain_below = plain_below.min(LARGE);
+        }
+        self.producer.peer = Some(Region::import(
+            &memory[0],
+            receiver_memory(count),
+            Access::Read,
+        )?);
+        self.plain_below = if self.is_shut { 0 } else { plain_below };
+        Ok(())
+    }
+
+    fn take_fds(&mut self, _: Vec<OwnedFd>) -> Result<()> {
+        Err(violation!("it sent file descriptors against the flow"))
+    }
+
+    fn look(&mut self) -> Result<bool> {
+        self.producer.look()?;
+        Ok(self.producer.head() >= self.goal)
+    }
+
+    fn spin(&mut self) -> bool {
+        self.lane.spinner.spin(true, || {
+            // Each look takes the head's line from the receiver.
+            cpukit::clock::pause(200);
+            self.producer.look().is_err() || self.producer.head() >= self.goal
+        })
+    }
+
+    fn stop(&mut self) {
+        self.producer.ask_to_wake_at(self.goal);
+        self.lane.announce(State::Stopped);
+    }
+}
