@@ -11,7 +11,6 @@ use shmem_ipc::sharedring;
 use std::hint::spin_loop;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::rc::Rc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 pub(super) trait Payload:
@@ -151,16 +150,7 @@ pub(super) fn ringfire<T: Payload>(bytes: usize) -> Ends<Copying<Ringfire<T>, T>
         )
     };
     let (out, back) = (ring("out"), ring("back"));
-    // Each process has copies of all four, and dropping a consumer would unregister it for all.
-    let rings = Rc::new(std::cell::RefCell::new([
-        Some((out.0, back.1)),
-        Some((back.0, out.1)),
-    ]));
-    [0, 1].map(|side| {
-        let rings = rings.clone();
-        Box::new(move || Copying::new(rings.borrow_mut()[side].take().expect("each is taken once")))
-            as _
-    })
+    ends(((out.0, back.1), (back.0, out.1)), Copying::new)
 }
 
 pub(super) struct Iceoryx<T: Payload>(

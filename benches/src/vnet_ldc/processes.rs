@@ -38,6 +38,8 @@ pub(super) fn between(
             reader.read_exact(&mut result).expect("the child measures");
             // SAFETY: it may be null.
             unsafe { libc::waitpid(child, std::ptr::null_mut(), 0) };
+            // No sooner, since dropping a peer's end here can close it for the child.
+            drop(body);
             f64::from_ne_bytes(result)
         }
     }

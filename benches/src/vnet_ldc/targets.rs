@@ -31,8 +31,12 @@ fn in_place<T: Payload>() -> Ends<InPlace<T>> {
 fn rings<T: Payload>() -> Vec<Contender<'static>> {
     let at = |bytes| {
         [
-            streaming("shmem-ipc", move || peers::shmem_ipc::<T>(bytes)),
-            streaming("ringfire", move || peers::ringfire::<T>(bytes)),
+            streaming(&format!("shmem-ipc, {} KiB", bytes >> 10), move || {
+                peers::shmem_ipc::<T>(bytes)
+            }),
+            streaming(&format!("ringfire, {} KiB", bytes >> 10), move || {
+                peers::ringfire::<T>(bytes)
+            }),
         ]
     };
     RINGS.into_iter().flat_map(at).collect()

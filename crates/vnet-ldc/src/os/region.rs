@@ -118,8 +118,8 @@ impl Region {
     }
 
     #[inline]
-    pub(crate) fn prefetch(&self, offset: usize) {
-        prefetch_line(self.start.addr() + offset, Intent::Read);
+    pub(crate) fn prefetch(&self, offset: usize, intent: Intent) {
+        prefetch_line(self.start.addr() + offset, intent);
     }
 
     /// The region must be writable.

@@ -1,11 +1,12 @@
 //! The receiver's side of a ring.
 
 use super::handshake::{Limits, Offer};
-use super::layout::{BODY, CHECKPOINTS, Descriptor, EARLY_LIMIT, POSITION, WAKE_AT};
+use super::layout::{BODY, CHECKPOINTS, Descriptor, EARLY_LIMIT, LINE, POSITION, WAKE_AT};
 use super::signal::Ringer;
 use crate::Result;
 use crate::error::violation;
 use crate::os::Region;
+use cpukit::prefetch::Intent;
 use cpukit::sync::{Acquire, Relaxed, Release};
 
 #[derive(Debug)]
@@ -63,7 +64,8 @@ impl Consumer {
     /// Fetches the next record's lines, so that their misses overlap the tail's.
     #[inline]
     pub(crate) fn prefetch(&self) {
-        self.peer.prefetch(self.offset());
+        self.peer.prefetch(self.offset(), Intent::Read);
+        self.peer.prefetch(self.offset() + LINE, Intent::Read);
     }
 
     #[inline]

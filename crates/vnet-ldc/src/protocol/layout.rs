@@ -13,7 +13,7 @@ pub(crate) const POSTED: usize = 256;
 pub(crate) const BODY: usize = 512;
 
 pub(crate) const WORD: usize = 8;
-const LINE: usize = 64;
+pub(crate) const LINE: usize = 64;
 /// A message this long starts on a cache line, and goes in a receiver's buffer if there are any.
 pub(crate) const LARGE: usize = 256;
 /// What may be sent before the peer's limit is known.

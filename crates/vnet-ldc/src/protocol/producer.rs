@@ -1,11 +1,16 @@
 //! The sender's side of a ring.
 
 use super::buffers::Borrower;
-use super::layout::{BODY, CHECKPOINTS, Descriptor, LARGE, POSITION, WAKE_AT};
+use super::layout::{BODY, CHECKPOINTS, Descriptor, LARGE, LINE, POSITION, WAKE_AT};
 use crate::Result;
 use crate::error::violation;
 use crate::os::Region;
+use cpukit::prefetch::Intent;
 use cpukit::sync::{Acquire, Relaxed, Release};
+
+/// The part of the ring past the tail whose lines are prefetched. The receiver may be watching the nearest.
+const AHEAD: u64 = 4096;
+const NEAR: u64 = 192;
 
 #[derive(Debug)]
 pub(crate) struct Producer {
@@ -19,6 +24,8 @@ pub(crate) struct Producer {
     head: u64,
     /// The end of the last record that is in a receiver's buffer.
     last_in_buffer: u64,
+    /// How far lines have been prefetched.
+    claimed: u64,
 }
 
 /// Where a message will go.
@@ -39,6 +46,7 @@ impl Producer {
             tail: 0,
             head: 0,
             last_in_buffer: 0,
+            claimed: 0,
         }
     }
 
@@ -125,9 +133,25 @@ impl Producer {
     pub(crate) fn push(&mut self, descriptor: Descriptor) {
         self.own.write(self.offset(), &descriptor.0.to_ne_bytes());
         self.tail += descriptor.size();
+
         if descriptor.has(Descriptor::IN_BUFFER) {
             self.buffers.iter_mut().for_each(Borrower::advance);
             self.last_in_buffer = self.tail;
+        }
+    }
+
+    /// The receiver's core has last lap's lines. Asking for many at once beats a miss at each store, but only in
+    /// a stream: it slows a round trip.
+    #[inline]
+    pub(crate) fn claim_lines_ahead(&mut self) {
+        let end = (self.tail + AHEAD).min(self.head + self.size);
+        self.claimed = self.claimed.max((self.tail + NEAR) & !(LINE as u64 - 1));
+        while self.claimed + LINE as u64 <= end {
+            self.own.prefetch(
+                BODY + (self.claimed & (self.size - 1)) as usize,
+                Intent::Write,
+            );
+            self.claimed += LINE as u64;
         }
     }
 

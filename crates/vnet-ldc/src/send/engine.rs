@@ -33,6 +33,7 @@ impl Sender {
             goal: 0,
             last_with_fds: 0,
             last_asking: 0,
+            last_slot_len: 0,
             is_shut: false,
             stats: Stats::default(),
         })
@@ -80,7 +81,10 @@ impl Sender {
     pub(super) fn publish(&mut self) -> Result<()> {
         self.producer.publish();
         match &self.producer.peer {
-            Some(peer) if signal::is_streaming(peer) && membarrier::is_registered() => Ok(()),
+            Some(peer) if signal::is_streaming(peer) && membarrier::is_registered() => {
+                self.producer.claim_lines_ahead();
+                Ok(())
+            }
             _ => self.start_peer(),
         }
     }

@@ -35,6 +35,8 @@ pub struct Sender {
     last_with_fds: u64,
     /// The same, for one that asked for an ACK.
     last_asking: u64,
+    /// A guess at how much of the next slot will be used.
+    last_slot_len: usize,
     is_shut: bool,
     stats: Stats,
 }

@@ -7,9 +7,13 @@ use crate::protocol::producer::Place;
 use crate::{Error, Result};
 use std::ops::{Deref, DerefMut};
 
+/// Ordinary stores fetch each line from the receiver's core before they replace it. A large `memset` takes the
+/// lines without fetching them, which more than pays for it.
+const WORTH_CLEARING: usize = 32 << 10;
+
 /// Room in the ring, from [`Sender::reserve`]. Dropping it sends nothing.
 ///
-/// It starts with leftovers of this port's earlier messages. The peer can read it at any time.
+/// It starts with zeros, or leftovers of this port's earlier messages. The peer can read it at any time.
 #[derive(Debug)]
 #[must_use]
 pub struct Slot<'a> {
@@ -21,7 +25,12 @@ impl<'a> Slot<'a> {
     /// The place must be in the ring.
     #[inline]
     pub(super) fn new(sender: &'a mut Sender, place: Place) -> Self {
-        Self { sender, place }
+        let likely = sender.last_slot_len.min(place.descriptor.len());
+        let mut slot = Self { sender, place };
+        if likely >= WORTH_CLEARING {
+            slot[..likely].fill(0);
+        }
+        slot
     }
 
     /// Sends its first `len` bytes.
@@ -31,6 +40,7 @@ impl<'a> Slot<'a> {
         if len > limit {
             return Err(Error::TooLarge { len, limit });
         }
+        self.sender.last_slot_len = len;
         self.sender.push(self.place.descriptor.with_len(len));
         self.sender.publish()
     }
