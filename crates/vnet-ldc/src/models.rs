@@ -54,6 +54,27 @@ fn the_lost_start() {
     });
 }
 
+/// The start can come after its message has been taken, and must not use up the next one's.
+#[test]
+fn a_late_start() {
+    model(4, small(), |mut sender, mut receiver| {
+        let (taken, was_taken) = loom::sync::mpsc::channel();
+        let sender = thread::spawn(move || {
+            sender.send(&[0; SHORT]).unwrap();
+            was_taken.recv().unwrap();
+            sender.send(&[1; SHORT]).unwrap();
+            sender
+        });
+        thread::yield_now();
+        expect(&mut receiver, 0, SHORT);
+        assert!(matches!(receiver.try_recv(&mut []), Err(Error::WouldBlock)));
+        assert!(matches!(receiver.try_recv(&mut []), Err(Error::WouldBlock)));
+        taken.send(()).unwrap();
+        expect(&mut receiver, 1, SHORT);
+        sender.join().unwrap();
+    });
+}
+
 /// Under loom a receiver waives the fence after one message.
 #[test]
 fn the_lost_start_of_a_stream() {
