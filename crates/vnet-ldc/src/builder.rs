@@ -43,7 +43,8 @@ impl Default for Builder {
 }
 
 impl Builder {
-    /// The largest message: 64 KiB by default, and up to 16 MiB. The lower of the two ends' holds.
+    /// The largest message: 64 KiB by default, and up to 16 MiB. The lower of the two ends' holds, except
+    /// for what a client [sends before it is accepted](Self::connect).
     #[doc(alias = "mtu", alias = "jumbo")]
     pub fn max_message(mut self, bytes: usize) -> Self {
         self.limits.message = bytes;
@@ -57,7 +58,7 @@ impl Builder {
         self
     }
 
-    /// This end's sending ring, from twice the largest message to 64 MiB. It is rounded up to a power of two.
+    /// This end's sending ring, from 4 KiB and twice the largest message to 64 MiB. It is rounded up to a power of two.
     /// By default it is four times the largest message, and at least 256 KiB.
     #[doc(alias = "TxDring")]
     pub fn ring_size(mut self, bytes: usize) -> Self {

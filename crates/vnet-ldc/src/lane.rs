@@ -11,19 +11,28 @@ use crate::protocol::signal::{self, State};
 use crate::{Error, Result, Wait};
 use rustix::net::Shutdown;
 use std::os::fd::{AsFd, OwnedFd};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, OnceLock, Weak};
 
 /// What ends both directions.
 #[derive(Debug)]
 pub(crate) struct Fate {
     error: OnceLock<Error>,
+    /// The sending one, and the receiving one.
     sockets: [Weak<Socket>; 2],
+    /// One direction has ended, so the peer may be dead.
+    has_an_end: AtomicBool,
 }
 
 impl Fate {
     pub(crate) fn of(sockets: [&Arc<Socket>; 2]) -> Arc<Self> {
         let (error, sockets) = (OnceLock::new(), sockets.map(Arc::downgrade));
-        Arc::new(Self { error, sockets })
+        let has_an_end = AtomicBool::new(false);
+        Arc::new(Self {
+            error,
+            sockets,
+            has_an_end,
+        })
     }
 }
 
@@ -34,6 +43,8 @@ pub(crate) struct Lane {
     pub(crate) handshake: Handshake,
     /// The peer's, between its registration and the end of the handshake.
     memory: Vec<OwnedFd>,
+    /// Until the socket has had no room for an answer.
+    is_answering: bool,
     own: Region,
     pub(crate) state: State,
     /// Whether the announcement that it has stopped still awaits its doorbell.
@@ -78,6 +89,7 @@ impl Lane {
             fate,
             handshake,
             memory: Vec::new(),
+            is_answering: true,
             own,
             state: State::Running,
             is_armed: false,
@@ -116,6 +128,17 @@ impl Lane {
         (self.fate.sockets.iter().filter_map(Weak::upgrade))
             .for_each(|socket| socket.shut(Shutdown::Both));
         first
+    }
+
+    pub(crate) fn peer_may_be_dead(&self) -> bool {
+        self.fate.has_an_end.load(Relaxed)
+    }
+
+    /// So that the peer's sends fail.
+    pub(crate) fn shut_receiving(&self) {
+        self.fate.sockets[1]
+            .upgrade()
+            .inspect(|socket| socket.shut(Shutdown::Both));
     }
 
     pub(crate) fn ending(&self) -> Error {
@@ -162,9 +185,9 @@ impl Lane {
         let answer = heard
             .as_ref()
             .map_or_else(|_| Handshake::refusal(packet), |&answer| answer);
-        if let Some(answer) = answer {
-            // Neither end waits for answers.
-            let _ = socket::send(&self.socket, answer, &[]);
+        if let Some(answer) = answer.filter(|_| self.is_answering) {
+            // Neither end waits for answers, but they must have no gap.
+            self.is_answering = socket::send(&self.socket, answer, &[]).is_ok();
         }
         heard?;
         if (packet.kind, packet.envelope) == (INFO, DRING_REG) {
@@ -185,7 +208,8 @@ pub(crate) trait End {
     /// Maps the peer's memory.
     fn attach(&mut self, theirs: Offer, memory: Vec<OwnedFd>) -> Result<()>;
 
-    fn take_fds(&mut self, fds: Vec<OwnedFd>) -> Result<()>;
+    /// Their record ends at `end`.
+    fn take_fds(&mut self, fds: Vec<OwnedFd>, end: u64) -> Result<()>;
 
     /// Whether what it waits for has come.
     fn look(&mut self) -> Result<bool>;
@@ -201,6 +225,7 @@ pub(crate) trait End {
             Err(error) if error.is_temporary() => return Ok(false),
             Err(Error::Closed) => {
                 lane.has_ended = true;
+                lane.fate.has_an_end.store(true, Relaxed);
                 Ok(())
             }
             Err(error) => Err(error),
@@ -211,7 +236,9 @@ pub(crate) trait End {
                 (was_asked_for.then_some(()))
                     .ok_or_else(|| violation!("it rang a doorbell that nobody waited for"))
             }
-            Ok((Packet::FDS, fds)) if lane.is_ready() => self.take_fds(fds),
+            Ok((packet, fds)) if packet == Packet::fds(packet.fields[0]) && lane.is_ready() => {
+                self.take_fds(fds, packet.fields[0])
+            }
             Ok((packet, fds)) => lane.shake(packet, fds).and_then(|ready| {
                 ready.map_or(Ok(()), |(theirs, memory)| self.attach(theirs, memory))
             }),

@@ -21,6 +21,8 @@ use std::time::Duration;
 const MOST_SILENT: usize = 128;
 /// So that a flood of bad clients cannot keep a call from returning.
 const CLIENTS_A_TRY: usize = 64;
+/// The most that are open at once.
+const HANDSHAKE_FDS: usize = 4;
 const LISTENING: u64 = 0;
 
 /// Accepts [`Port`]s. Its descriptor is readable when it is worth trying.
@@ -176,6 +178,14 @@ impl Listener {
                 Some(LISTENING) => self.admit(&mut silent)?,
                 key => key,
             };
+            if key.is_some() {
+                // Running out halfway through a handshake would lose the client.
+                drop(
+                    (0..HANDSHAKE_FDS)
+                        .map(|_| self.epoll.try_clone())
+                        .collect::<io::Result<Vec<_>>>()?,
+                );
+            }
             let Some((key, client)) = key.and_then(|key| silent.remove_entry(&key)) else {
                 continue;
             };

@@ -4,6 +4,7 @@ use crate::error::violation;
 use crate::protocol::layout::EARLY_LIMIT;
 use crate::{Credentials, Error, Frame, Port, Receiver, Result, Sender, Wait};
 use std::io::{self, IoSlice, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd};
 use std::path::Path;
 
 /// A [`Port`] that is read and written like a `UnixStream`. Writes need no flush.
@@ -214,16 +215,23 @@ impl Write for Stream {
     }
 }
 
+/// Its [`ReadHalf`]'s.
+impl AsFd for Stream {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.reader.as_fd()
+    }
+}
+
 /// See [`Receiver`].
-impl std::os::fd::AsFd for ReadHalf {
-    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+impl AsFd for ReadHalf {
+    fn as_fd(&self) -> BorrowedFd<'_> {
         self.receiver.as_fd()
     }
 }
 
 /// See [`Sender`].
-impl std::os::fd::AsFd for WriteHalf {
-    fn as_fd(&self) -> std::os::fd::BorrowedFd<'_> {
+impl AsFd for WriteHalf {
+    fn as_fd(&self) -> BorrowedFd<'_> {
         self.sender.as_fd()
     }
 }

@@ -212,3 +212,43 @@ fn many_clients_are_echoed_at_once() {
         }
     });
 }
+
+#[test]
+fn finishing_sends_the_queues_even_to_a_peer_that_writes_first() {
+    let mut device = Device::new().unwrap();
+    let (mut client, id) = attach(&mut device, &small());
+    (0..20).for_each(|_| device.outbox().send(id, &[1; 2000]).unwrap());
+    let finisher = thread::spawn(|| device.finish(Wait::For(PATIENCE)));
+    assert!(matches!(
+        (0..9).try_for_each(|_| client.send(&[2; 2000])),
+        Err(Error::Closed)
+    ));
+    assert_eq!(std::iter::from_fn(|| next(&mut client).ok()).count(), 20);
+    finisher.join().unwrap().unwrap();
+
+    let mut device = Device::new().unwrap();
+    let (_stuck, id) = attach(&mut device, &small());
+    (0..20).for_each(|_| device.outbox().send(id, &[1; 2000]).unwrap());
+    assert!(matches!(
+        device.finish(Wait::For(A_MOMENT)),
+        Err(Error::TimedOut)
+    ));
+}
+
+#[test]
+fn a_paused_port_is_quiet_and_an_aborted_one_ends_at_once() {
+    let mut device = Device::new().unwrap();
+    let (mut client, id) = attach(&mut device, &small());
+    (0..3).for_each(|_| client.send(b"").unwrap());
+    assert_eq!(
+        device
+            .poll(Wait::Never, |outbox, _| outbox.set_paused(id, true))
+            .unwrap(),
+        1
+    );
+    assert!(events(&mut device).is_empty());
+    device.outbox().set_paused(id, false);
+    assert_eq!(events(&mut device), ["Message", "Message"]);
+    device.outbox().abort(id);
+    assert!(matches!(next(&mut client), Err(Error::Closed)));
+}

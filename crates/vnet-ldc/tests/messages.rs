@@ -351,3 +351,29 @@ fn a_stream_carries_bytes_in_any_pieces_and_half_closes() {
     );
     assert_eq!(std::io::read_to_string(client).unwrap(), "true");
 }
+
+#[test]
+fn an_ack_that_has_come_does_not_cancel_a_wait_for_room() {
+    let (mut near, mut far) = small().pair().unwrap();
+    near.send_frame(Frame::new(b"").ask_for_ack(), Wait::Never)
+        .unwrap();
+    next(&mut far).unwrap();
+    while near.try_send(b"filler").is_ok() {}
+    near.await_ack(Wait::Never).unwrap();
+    far.poll(usize::MAX, |_| ()).unwrap();
+    assert!(is_readable(near.halves().0, Duration::ZERO));
+}
+
+#[test]
+fn a_stuck_peer_is_sent_few_file_descriptors() {
+    let (mut near, far) = Port::pair().unwrap();
+    let fds = [far.as_fd(); 4];
+    assert_eq!(
+        (0..)
+            .take_while(|_| near
+                .send_frame(Frame::new(b"").fds(&fds), Wait::Never)
+                .is_ok())
+            .count(),
+        32
+    );
+}

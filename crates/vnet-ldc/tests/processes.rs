@@ -162,3 +162,47 @@ fn ports_leave_no_descriptor_or_mapping_behind() {
         );
     });
 }
+
+#[test]
+fn sending_fails_once_receiving_has_shown_the_peers_death() {
+    let (mut port, mut child) = spawn(&Port::builder(), |mut port| {
+        next(&mut port).unwrap();
+        // With no destructor.
+        std::process::exit(0);
+    });
+    port.send(b"").unwrap();
+    child.wait().unwrap();
+    assert!(matches!(next(&mut port), Err(Error::Closed)));
+    assert!(matches!(port.send(b""), Err(Error::Closed)));
+}
+
+#[test]
+fn a_listener_that_is_short_of_descriptors_says_so_and_keeps_its_client() {
+    in_own_process(|| {
+        let (path, _directory) = common::place();
+        let listener = vnet_ldc::Listener::builder()
+            .receive_buffers(1)
+            .bind(&path)
+            .unwrap();
+        Port::builder()
+            .receive_buffers(1)
+            .connect(&path)
+            .unwrap()
+            .send(b"early")
+            .unwrap();
+        let limit = rustix::process::Rlimit {
+            current: Some(64),
+            maximum: Some(64),
+        };
+        rustix::process::setrlimit(rustix::process::Resource::Nofile, limit).unwrap();
+        let mut hoard = Vec::from_iter(std::iter::from_fn(|| std::fs::File::open("/").ok()));
+        let mut server = loop {
+            match listener.try_accept() {
+                Ok(port) => break port,
+                Err(error) => assert!(error.to_string().contains("Too many open files"), "{error}"),
+            }
+            hoard.pop().unwrap();
+        };
+        assert_eq!(next(&mut server).unwrap(), b"early");
+    });
+}

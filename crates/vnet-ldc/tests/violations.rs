@@ -279,3 +279,32 @@ proptest! {
         scripts::attack_rings(&script);
     }
 }
+
+#[test]
+fn descriptors_beside_a_message_that_has_none_are_not_hoarded() {
+    let mut peer = Peer::new();
+    let mut port = peer.connect(Port::builder()).unwrap();
+    send(
+        &peer.sending.socket,
+        &packet(FDS, [8, 0]),
+        &[peer.sending.socket.as_fd()],
+    );
+    assert!(port.message(Wait::Never).unwrap().take_fds().is_empty());
+    assert_names(port.recv(&mut []).unwrap_err(), "no message has");
+}
+
+#[test]
+fn answers_have_no_gap_when_the_socket_is_full() {
+    for _ in 0..200 {
+        let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
+        let mut client = Port::builder().connect_over(&near).unwrap();
+        rustix::net::sockopt::set_socket_send_buffer_size(client.halves().0, 0).unwrap();
+        let sender = std::thread::spawn(move || {
+            (0..20).for_each(|_| client.send_with_fds(b"", &[near.as_fd()]).unwrap())
+        });
+        let mut server = Port::builder().accept_over(far, Wait::Never).unwrap();
+        (0..20)
+            .for_each(|_| assert_eq!(server.message(Wait::Forever).unwrap().take_fds().len(), 1));
+        sender.join().unwrap();
+    }
+}

@@ -23,7 +23,7 @@ use std::io;
 use std::ops::Range;
 
 /// Small blocks are cut from this much at a time.
-const BATCH: usize = if cfg!(loom) { 0 } else { 64 << 10 };
+const BATCH: usize = if cfg!(loom) { 1 } else { 64 << 10 };
 const MOST_UNSPLIT: usize = 8 << 20;
 
 #[derive(Debug)]

@@ -9,11 +9,12 @@ use crate::pace::Spinner;
 use crate::send::last_port_sent_on;
 use crate::{Error, Listener, Message, Port, Receiver, Result, Stats, Wait};
 use outbox::Peer;
-use rustix::buffer::spare_capacity;
+
 use rustix::event::epoll::{self, EventData, EventFlags};
 use rustix::io::Errno;
 use slab::Slab;
 use std::collections::VecDeque;
+use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 
 const DEFAULT_BUDGET: usize = 64;
@@ -81,7 +82,8 @@ struct Inbox {
 /// ```
 pub struct Device {
     epoll: OwnedFd,
-    events: Vec<epoll::Event>,
+    /// Keys that are still to be handled.
+    events: Vec<u64>,
     /// Under the same indices as the outbox's peers.
     inboxes: Slab<Inbox>,
     outbox: Outbox,
@@ -232,6 +234,30 @@ impl Device {
         }
     }
 
+    /// Closes every port, and waits until their queues have been sent. Dropping a device discards them.
+    pub fn finish(mut self, wait: Wait) -> Result<()> {
+        let wait = wait.begin();
+        // So that only the senders are heard.
+        (self.epoll, self.listeners) = (epoll::create(epoll::CreateFlags::CLOEXEC)?, Vec::new());
+        self.events.clear();
+        for (index, peer) in &self.outbox.peers {
+            self.register(&peer.sender, index as u64, SENDER, EventFlags::ET)?;
+        }
+        Vec::from_iter(self.outbox.ports())
+            .into_iter()
+            .for_each(|port| self.outbox.close(port));
+        let mut may_go_on = true;
+        self.reap();
+        while !self.inboxes.is_empty() {
+            if !std::mem::replace(&mut may_go_on, !wait.is_over()) {
+                return Err(wait.error());
+            }
+            self.hear(wait, &mut |_, _| ())?;
+            self.reap();
+        }
+        Ok(())
+    }
+
     fn spin(&mut self) -> bool {
         let has_message = |inbox: &mut Inbox| inbox.receiver.has_message();
         let any_has_message = || {
@@ -250,17 +276,17 @@ impl Device {
     ) -> Result<bool> {
         // A handler that panicked may have left some.
         if self.events.is_empty() {
-            match epoll::wait(
-                &self.epoll,
-                spare_capacity(&mut self.events),
-                timeout(wait).as_ref(),
-            ) {
-                Ok(_) | Err(Errno::INTR) => {}
+            let mut room = [MaybeUninit::uninit(); EVENTS];
+            match epoll::wait(&self.epoll, &mut room, timeout(wait).as_ref()) {
+                Ok((ready, _)) => self
+                    .events
+                    .extend(ready.iter().map(|event| event.data.u64())),
+                Err(Errno::INTR) => {}
                 Err(other) => return Err(other.into()),
             }
         }
         let mut result = Ok(self.events.len() < EVENTS);
-        while let Some(key) = self.events.pop().map(|event| event.data.u64()) {
+        while let Some(key) = self.events.pop() {
             let index = (key >> KIND_BITS) as usize;
             match key % (1 << KIND_BITS) {
                 RECEIVER => self.schedule(index),
@@ -316,7 +342,9 @@ impl Device {
         };
         let idle_rounds = inbox.idle_rounds.get_or_insert(0);
         for _ in 0..self.budget {
-            if self.outbox.peers[id.index].is_closing {
+            let peer = &self.outbox.peers[id.index];
+            if peer.is_closing || peer.is_paused {
+                inbox.idle_rounds = None;
                 self.rota.pop_back();
                 return;
             }
@@ -350,7 +378,12 @@ impl Device {
 
     fn reap(&mut self) {
         while let Some(id) = self.outbox.changed.pop() {
-            if self.outbox.peer(id).is_some_and(|peer| peer.is_finished()) {
+            let Some(peer) = self.outbox.peer(id) else {
+                continue;
+            };
+            if !peer.is_finished() {
+                self.schedule(id.index);
+            } else {
                 // The peer may hold a copy of a socket, which would keep it registered.
                 let _ = epoll::delete(&self.epoll, self.outbox.peers.remove(id.index).sender);
                 let _ = epoll::delete(&self.epoll, self.inboxes.remove(id.index).receiver);

@@ -30,6 +30,7 @@ pub(super) struct Peer {
     is_stopped: bool,
     /// It goes once its queue is empty.
     pub(super) is_closing: bool,
+    pub(super) is_paused: bool,
 }
 
 #[derive(Debug)]
@@ -53,6 +54,7 @@ impl Peer {
             weight: 0,
             is_stopped: false,
             is_closing: false,
+            is_paused: false,
         }
     }
 
@@ -171,16 +173,28 @@ impl Outbox {
     /// Stops receiving from a port, and drops it once its queue has been sent. It has no more events.
     pub fn close(&mut self, port: PortId) {
         if let Ok(peer) = self.open_peer(port) {
+            peer.sender.lane.shut_receiving();
             peer.is_closing = true;
             self.changed.push(port);
         }
     }
 
-    /// The same, but at once, with whatever is queued. Use it for a peer that is stuck.
+    /// The same, but at once, with whatever is queued. Use it for a peer that is stuck, even after
+    /// [`close`](Self::close) or its last event.
     pub fn abort(&mut self, port: PortId) {
         if let Some(peer) = self.peer(port) {
+            peer.sender.lane.fail(Error::Closed);
             peer.discard_queue();
             peer.is_closing = true;
+            self.changed.push(port);
+        }
+    }
+
+    /// Stops or resumes a port's messages, as when the port that they are passed to is full. Meanwhile its peer
+    /// is held up by its own ring, and its end is not noticed. Resuming takes effect in the next poll.
+    pub fn set_paused(&mut self, port: PortId, is_paused: bool) {
+        if let Ok(peer) = self.open_peer(port) {
+            peer.is_paused = is_paused;
             self.changed.push(port);
         }
     }

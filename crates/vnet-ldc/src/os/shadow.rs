@@ -21,6 +21,10 @@ pub(crate) struct Memory {
     lines: Vec<UnsafeCell<()>>,
 }
 
+#[expect(unsafe_code)]
+// SAFETY: the cells hold nothing.
+unsafe impl Sync for Memory {}
+
 impl Memory {
     pub(super) fn of(fd: &OwnedFd, len: usize) -> Arc<Self> {
         let inode = rustix::fs::fstat(fd).unwrap().st_ino;

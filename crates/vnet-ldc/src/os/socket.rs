@@ -93,6 +93,7 @@ pub(crate) fn send(socket: impl AsFd, packet: Packet, fds: &[BorrowedFd<'_>]) ->
     match sent {
         Ok(_) => Ok(()),
         Err(Errno::AGAIN) => Err(Error::WouldBlock),
+Err(Errno::TOOMANYREFS) => Err(io::Error::other("this user has more file descriptors in flight than `ulimit -n`: peers are not taking or accepting").into()),
         Err(Errno::PIPE | Errno::CONNRESET | Errno::CONNREFUSED) => Err(Error::Closed),
         Err(other) => Err(other.into()),
     }

@@ -58,7 +58,7 @@ impl Consumer {
     /// Whether a [`look`](Self::look) would find something new.
     #[inline]
     pub(crate) fn has_news(&self) -> bool {
-        self.peer.word(POSITION).load(Relaxed) != self.tail
+        self.peer.word(POSITION).load(Relaxed) > self.tail
     }
 
     /// Fetches the next record's lines, so that their misses overlap the tail's.
@@ -70,15 +70,19 @@ impl Consumer {
 
     #[inline]
     pub(crate) fn look(&mut self) -> Result<()> {
-        let tail = self.peer.word(POSITION).load(Acquire);
-        if !(self.tail..=self.head + self.size).contains(&tail) {
+        self.learn_tail(self.peer.word(POSITION).load(Acquire))
+    }
+
+    /// The word may lag behind a tail that came with file descriptors.
+    #[inline]
+    pub(crate) fn learn_tail(&mut self, tail: u64) -> Result<()> {
+        if tail > self.head + self.size {
             return Err(violation!(
-                "its tail is at {tail}, outside {} to {}",
-                self.tail,
-                self.head + self.size
+                "its tail is at {tail}, over a ring ahead of {}",
+                self.head
             ));
         }
-        self.tail = tail;
+        self.tail = self.tail.max(tail);
         Ok(())
     }
 

@@ -29,7 +29,11 @@ impl Packet {
     pub(crate) const LANES: Self = Self::new(INFO, LANES, [u64::from_le_bytes(*b"vnet-ldc"), 0]);
     pub(crate) const START: Self = Self::new(DATA_INFO, DRING_DATA, [0; 2]);
     pub(crate) const TAKEN: Self = Self::new(DATA_ACK, DRING_DATA, [0; 2]);
-    pub(crate) const FDS: Self = Self::new(DATA_INFO, DESCRIPTORS, [0; 2]);
+
+    /// For the record that ends there.
+    pub(crate) fn fds(end: u64) -> Self {
+        Self::new(DATA_INFO, DESCRIPTORS, [end, 0])
+    }
 
     pub(crate) const fn new(kind: Kind, envelope: u16, fields: [u64; 2]) -> Self {
         Self {

@@ -128,10 +128,16 @@ impl Producer {
         }
     }
 
-    /// Adds the record whose bytes have been written.
+    /// Completes a record without adding it, and returns where it ends.
+    #[inline]
+    pub(crate) fn describe(&self, descriptor: Descriptor) -> u64 {
+        self.own.write(self.offset(), &descriptor.0.to_ne_bytes());
+        self.tail + descriptor.size()
+    }
+
+    /// Adds the record that has been described.
     #[inline]
     pub(crate) fn push(&mut self, descriptor: Descriptor) {
-        self.own.write(self.offset(), &descriptor.0.to_ne_bytes());
         self.tail += descriptor.size();
 
         if descriptor.has(Descriptor::IN_BUFFER) {

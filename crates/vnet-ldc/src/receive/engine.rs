@@ -12,7 +12,7 @@ use crate::protocol::packet::Packet;
 use crate::protocol::signal::State;
 use crate::send::last_port_sent_on;
 use crate::{Result, Stats, Wait};
-use std::collections::VecDeque;
+
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -26,6 +26,10 @@ const PLENTY: u64 = 16 << 10;
 const GATHERED: u64 = 2 << 10;
 /// Doorbells that it did not sleep for are cleared once in this many stops, so that they cannot fill the socket.
 const STOPS_A_CLEARING: u64 = 64;
+
+fn stray_fds() -> crate::Error {
+    violation!("it sent file descriptors that no message has")
+}
 
 impl Receiver {
     pub(crate) fn open(socket: Arc<Socket>, fate: Arc<Fate>, offer: Offer) -> Result<Self> {
@@ -47,7 +51,7 @@ impl Receiver {
             lane,
             buffers,
             buffer_turn: (0, 0),
-            fds: VecDeque::new(),
+            fds: None,
             scratch: Vec::new(),
             burst: Burst::default(),
             stats: Stats::default(),
@@ -81,6 +85,9 @@ impl Receiver {
     }
 
     fn await_burst(&mut self, wait: Wait) -> Result<()> {
+        if self.fds.take().is_some() {
+            return Err(self.fail(stray_fds()));
+        }
         let burst = &mut self.burst;
         let is_a_run = self.stats.received
             - std::mem::replace(&mut burst.received_at_look, self.stats.received)
@@ -111,7 +118,7 @@ impl Receiver {
 
     fn check_next(&mut self) -> Result<Descriptor> {
         let descriptor = self.consumer.descriptor()?;
-        while descriptor.has(Descriptor::HAS_FDS) && self.fds.is_empty() {
+        while descriptor.has(Descriptor::HAS_FDS) && self.fds.is_none() {
             if self.lane.has_ended || !self.hear(Wait::Never)? {
                 return Err(violation!(
                     "its message lacks the file descriptors that it announces"
@@ -154,7 +161,7 @@ impl Receiver {
     #[inline(never)]
     fn take_unusual(&mut self, descriptor: Descriptor, keeps_buffer: bool) {
         if descriptor.has(Descriptor::HAS_FDS) {
-            self.fds.pop_front();
+            self.fds = None;
         }
         if let Some(buffers) = self
             .buffers
@@ -201,12 +208,12 @@ impl End for Receiver {
         Ok(())
     }
 
-    fn take_fds(&mut self, fds: Vec<OwnedFd>) -> Result<()> {
-        // A sender publishes each set's message before it sends the next set.
-        if !self.fds.is_empty() && (!self.look()? || self.fds.len() > 1) {
-            return Err(violation!("it sent file descriptors that no message has"));
+    fn take_fds(&mut self, fds: Vec<OwnedFd>, end: u64) -> Result<()> {
+        self.consumer.learn_tail(end)?;
+        if self.consumer.known() == 0 {
+            return Err(stray_fds());
         }
-        self.fds.push_back(fds);
+        self.fds = Some(fds);
         Ok(())
     }
 
@@ -227,7 +234,7 @@ impl End for Receiver {
 
     fn stop(&mut self) {
         if self.lane.stops() % STOPS_A_CLEARING == 0 {
-            while self.fds.is_empty()
+            while self.fds.is_none()
                 && !self.lane.has_ended
                 && self.hear(Wait::Never).unwrap_or(false)
             {}

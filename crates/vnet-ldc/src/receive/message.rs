@@ -103,8 +103,7 @@ impl<'a> Message<'a> {
 
     /// Those that came with it. Any that are not taken are closed.
     pub fn take_fds(&mut self) -> Vec<OwnedFd> {
-        let own =
-            (self.receiver.fds.front_mut()).filter(|_| self.descriptor.has(Descriptor::HAS_FDS));
+        let own = (self.receiver.fds.as_mut()).filter(|_| self.descriptor.has(Descriptor::HAS_FDS));
         own.map(std::mem::take).unwrap_or_default()
     }
 

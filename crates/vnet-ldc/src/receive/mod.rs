@@ -11,7 +11,7 @@ use crate::protocol::buffers::Lender;
 use crate::protocol::consumer::Consumer;
 use crate::protocol::signal::State;
 use crate::{Error, Limits, Result, Stats, Wait};
-use std::collections::VecDeque;
+
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use std::sync::Arc;
 use std::time::Duration;
@@ -27,8 +27,8 @@ pub struct Receiver {
     buffers: Option<Arc<Lender>>,
     /// How many buffers have been filled and taken, and the offset of the next if it is known to be filled.
     buffer_turn: (u64, usize),
-    /// Those of the next messages that have any.
-    fds: VecDeque<Vec<OwnedFd>>,
+    /// Those of the next message that has any.
+    fds: Option<Vec<OwnedFd>>,
     scratch: Vec<u8>,
     burst: Burst,
     stats: Stats,

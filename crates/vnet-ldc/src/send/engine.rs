@@ -15,6 +15,9 @@ use std::cell::Cell;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
 
+/// So that one stuck peer cannot use up the user's allowance, which is often 1,024.
+const FDS_IN_FLIGHT: usize = 128;
+
 thread_local!(static LAST_PORT: Cell<usize> = const { Cell::new(0) });
 
 /// Since this was last called, on this thread. A reply may be expected there.
@@ -32,6 +35,7 @@ impl Sender {
             ringer: Ringer::default(),
             goal: 0,
             last_with_fds: 0,
+            fds_in_flight: 0,
             last_asking: 0,
             last_slot_len: 0,
             is_shut: false,
@@ -66,6 +70,12 @@ impl Sender {
 
     #[inline(always)]
     pub(super) fn push(&mut self, descriptor: Descriptor) {
+        self.producer.describe(descriptor);
+        self.add(descriptor);
+    }
+
+    #[inline(always)]
+    pub(super) fn add(&mut self, descriptor: Descriptor) {
         self.producer.push(descriptor);
         self.stats.sent += 1;
         if descriptor.has(Descriptor::HAS_FDS) {
@@ -104,11 +114,18 @@ impl Sender {
             // One start makes its descriptor readable from the first.
             None => self.stats.doorbells == 0,
         };
-        if !is_due {
-            return Ok(());
-        }
-        self.stats.doorbells += 1;
-        match self.lane.ring(Packet::START) {
+        let rung = if is_due {
+            self.stats.doorbells += 1;
+            self.lane.ring(Packet::START)
+        } else {
+            while self.lane.peer_may_be_dead() && !self.lane.has_ended && self.hear(Wait::Never)? {}
+            if self.lane.has_ended {
+                Err(Error::Closed)
+            } else {
+                Ok(())
+            }
+        };
+        match rung {
             Err(Error::Closed) => {
                 (self.lane.has_ended, self.plain_below) = (true, 0);
                 // It may have taken the message before it left.
@@ -147,6 +164,11 @@ impl Sender {
             handshake.ours().limits
         };
         let limit = match segment_size {
+            Some(_) if limits.offload == 0 => {
+                return Err(Error::Invalid(
+                    "segments need max_offload to be set at both ends".into(),
+                ));
+            }
             Some(size) => Error::check_range("the segment size", size.into(), 1..=limits.message)
                 .map(|()| limits.offload)?,
             None => limits.message,
@@ -192,6 +214,13 @@ impl Sender {
 
     /// The receiver must look for a sleeper at or after `goal`.
     pub(super) fn await_head(&mut self, goal: u64, wait: Wait) -> Result<()> {
+        // This leaves in place an earlier call's wish to be woken.
+        self.producer
+            .look()
+            .map_err(|error| self.lane.fail(error))?;
+        if self.producer.head() >= goal {
+            return self.lane.check();
+        }
         self.lane.is_armed &= std::mem::replace(&mut self.goal, goal) == goal;
         let reached = self.await_peer(wait);
         if self.lane.has_ended {
@@ -200,16 +229,20 @@ impl Sender {
         reached
     }
 
-    /// They go ahead of their message, so the peer finds them there.
-    pub(super) fn pass_fds(&mut self, fds: &[BorrowedFd<'_>], wait: Wait) -> Result<()> {
+    /// The packet also publishes their record, so the peer never holds any that have no message.
+    pub(super) fn pass_fds(&mut self, fds: &[BorrowedFd<'_>], end: u64, wait: Wait) -> Result<()> {
+        if self.fds_in_flight + fds.len() > FDS_IN_FLIGHT {
+            self.await_head(self.last_with_fds, wait)?;
+            self.fds_in_flight = 0;
+        }
         loop {
             let is_all_taken = self.producer.head() >= self.last_with_fds;
-            match socket::send(&self.lane.socket, Packet::FDS, fds) {
+            match socket::send(&self.lane.socket, Packet::fds(end), fds) {
                 Err(Error::WouldBlock) if is_all_taken => {
                     return Err(self.lane.fail(violation!("it does not read its socket")));
                 }
                 Err(Error::WouldBlock) => self.await_head(self.last_with_fds, wait)?,
-                sent => return sent,
+                sent => return sent.map(|()| self.fds_in_flight += fds.len()),
             }
         }
     }
@@ -252,7 +285,7 @@ impl End for Sender {
         Ok(())
     }
 
-    fn take_fds(&mut self, _: Vec<OwnedFd>) -> Result<()> {
+    fn take_fds(&mut self, _: Vec<OwnedFd>, _: u64) -> Result<()> {
         Err(violation!("it sent file descriptors against the flow"))
     }
 

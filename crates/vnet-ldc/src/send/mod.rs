@@ -21,7 +21,8 @@ pub(crate) use engine::last_port_sent_on;
 /// The sending half of a [`Port`](crate::Port). Dropping it ends that direction.
 ///
 /// A send that succeeds has put the message where the peer can read it, even after this process dies.
-/// After [`Error::WouldBlock`], its descriptor becomes *readable* when it is worth trying again.
+/// After [`Error::WouldBlock`], its descriptor becomes *readable* when it is worth trying again. That
+/// is for the last call that would have had to wait.
 #[derive(Debug)]
 pub struct Sender {
     producer: Producer,
@@ -33,6 +34,8 @@ pub struct Sender {
     goal: u64,
     /// The end of the last record that had file descriptors.
     last_with_fds: u64,
+    /// How many have been sent since the peer had taken them all.
+    fds_in_flight: usize,
     /// The same, for one that asked for an ACK.
     last_asking: u64,
     /// A guess at how much of the next slot will be used.
@@ -75,6 +78,8 @@ impl Sender {
     }
 
     /// Sends a message, and copies of up to 253 file descriptors that arrive with it.
+    ///
+    /// It also waits while the peer has over 128 to take, since the kernel limits how many a user has in flight.
     pub fn send_with_fds(&mut self, message: &[u8], fds: &[BorrowedFd<'_>]) -> Result<()> {
         self.send_frame(Frame::new(message).fds(fds), Wait::Forever)
     }
@@ -96,15 +101,18 @@ impl Sender {
         let wait = wait.begin();
         frame.check()?;
         let place = self.find_place(frame.len(), frame.segment_size, true, wait)?;
-        if !frame.fds.is_empty() {
-            self.pass_fds(frame.fds, wait)?;
-        }
+
         let (memory, mut offset) = (self.producer.memory_of(place), place.offset);
         for part in frame.parts() {
             memory.write(offset, part);
             offset += part.len();
         }
-        self.push(Descriptor(place.descriptor.0 | frame.flags()));
+        let descriptor = Descriptor(place.descriptor.0 | frame.flags());
+        let end = self.producer.describe(descriptor);
+        if !frame.fds.is_empty() {
+            self.pass_fds(frame.fds, end, wait)?;
+        }
+        self.add(descriptor);
         self.publish()
     }
 

@@ -62,7 +62,7 @@ enum Step {
     Fill(Word),
     SenderWord(bool, Word),
     ReceiverWord(u8, Word),
-    Packet(bool, u8, u8),
+    Packet(bool, u8, u8, Word),
     Drain,
     Receive(u16),
     Poll(u8),
@@ -164,7 +164,7 @@ fn apply(peer: &Peer, port: &mut Port, kept: &mut Vec<Kept>, step: Step) -> Resu
             [0, 128, 256, BODY, BODY + 8][usize::from(which % 5)],
             word.value(),
         ),
-        Step::Packet(is_sending, which, fds) => {
+        Step::Packet(is_sending, which, fds, end) => {
             let lane = if is_sending {
                 &peer.sending
             } else {
@@ -174,7 +174,7 @@ fn apply(peer: &Peer, port: &mut Port, kept: &mut Vec<Kept>, step: Step) -> Resu
                 [START, TAKEN, FDS, FDS, [1, 2, 1], [1, 4, 2], [1, 1, 3]][usize::from(which % 7)];
             send(
                 &lane.socket,
-                &packet(tag, [0; 2]),
+                &packet(tag, [if tag == FDS { end.value() } else { 0 }, 0]),
                 &[ring.as_fd(); 2][..usize::from(fds % 3)],
             );
         }
