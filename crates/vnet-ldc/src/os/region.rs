@@ -136,7 +136,7 @@ impl Region {
     ///
     /// `to` has room for `len` bytes.
     #[inline]
-    unsafe fn copy_out(&self, offset: usize, to: *mut u8, len: usize) {
+    pub(crate) unsafe fn copy_out(&self, offset: usize, to: *mut u8, len: usize) {
         // SAFETY: it is mapped, and any bytes are valid. The empty assembly might write the copy for all that
         // the compiler knows, so later reads cannot be served from the original, which the peer can change.
         unsafe {

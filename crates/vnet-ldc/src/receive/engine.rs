@@ -92,7 +92,9 @@ impl Receiver {
         let is_a_run = self.stats.received
             - std::mem::replace(&mut burst.received_at_look, self.stats.received)
             > 1;
-        let lingers = is_a_run && burst.bytes_at_look < PLENTY && burst.lingering.is_due();
+        let has_seen_news = std::mem::take(&mut burst.has_seen_news);
+        let lingers =
+            is_a_run && !has_seen_news && burst.bytes_at_look < PLENTY && burst.lingering.is_due();
         if lingers {
             cpukit::clock::pause(LINGER);
             let _ = self.consumer.look();

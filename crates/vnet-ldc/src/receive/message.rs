@@ -72,6 +72,38 @@ impl<'a> Message<'a> {
         memory.append_to(offset, self.len(), buffer);
     }
 
+    /// Copies it straight to the end of any `BufMut`.
+    ///
+    /// ```
+    /// let (mut near, mut far) = vnet_ldc::Port::pair()?;
+    /// near.send(&[7; 1000])?;
+    /// let (message, mut buffer) = (far.message(vnet_ldc::Wait::Never)?, bytes::BytesMut::new());
+    /// assert!(message.put_into(&mut &mut [0; 999][..]).is_err());
+    /// message.put_into(&mut buffer)?;
+    /// assert_eq!(buffer, [7; 1000][..]);
+    /// # Ok::<(), vnet_ldc::Error>(())
+    /// ```
+    #[cfg(feature = "bytes")]
+    #[inline]
+    pub fn put_into(&self, buffer: &mut impl bytes::BufMut) -> Result<()> {
+        let (len, capacity) = (self.len(), buffer.remaining_mut());
+        if len > capacity {
+            return Err(Error::BufferTooSmall { len, capacity });
+        }
+        let ((memory, offset), mut done) = (self.receiver.bytes_of(self.descriptor), 0);
+        while done < len {
+            let room = buffer.chunk_mut();
+            let count = room.len().min(len - done);
+            // SAFETY: there is room for that many, which are then written.
+            unsafe {
+                memory.copy_out(offset + done, room.as_mut_ptr(), count);
+                buffer.advance_mut(count);
+            }
+            done += count;
+        }
+        Ok(())
+    }
+
     /// A copy.
     pub fn to_vec(&self) -> Vec<u8> {
         let mut copy = Vec::new();

@@ -41,6 +41,8 @@ struct Burst {
     bytes_at_look: u64,
     received_at_stop: u64,
     lingering: Backoff,
+    /// The tail's line has been taken already, so a pause would save nothing.
+    has_seen_news: bool,
     /// Once it has been tried.
     has_membarrier: Option<bool>,
 }
@@ -145,7 +147,11 @@ impl Receiver {
         if !self.lane.is_ready() {
             let _ = self.await_handshake(Wait::Never);
         }
-        self.consumer.known() > 0 || self.consumer.has_news()
+        if self.knows_of_more() {
+            return true;
+        }
+        self.burst.has_seen_news = self.consumer.has_news();
+        self.burst.has_seen_news
     }
 
     /// What was negotiated. A port that has connected learns it when the listener accepts.
