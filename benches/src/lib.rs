@@ -1,5 +1,6 @@
 //! The workloads behind `cargo bench` and `cargo xtask compare`, and how they are measured.
 
+pub mod gateway;
 pub mod machine;
 pub mod mtjob;
 pub mod padata;

@@ -1,7 +1,7 @@
 //! `cargo xtask compare`: builds the benchmarks with their peers, and runs them.
 
 use anyhow::Result;
-use xshell::{Shell, cmd};
+use xshell::{Cmd, Shell, cmd};
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -11,13 +11,17 @@ pub struct Arguments {
     passed_on: Vec<String>,
 }
 
-pub fn run(shell: &Shell, Arguments { passed_on }: &Arguments) -> Result<()> {
+/// Builds all that it runs, and returns the command that takes those arguments.
+pub fn command(shell: &Shell) -> Result<Cmd<'_>> {
     cmd!(
         shell,
         "cargo build --release --package padata --example pgzip"
     )
     .quiet()
     .run()?;
+    cmd!(shell, "cargo build --release --package gateway")
+        .quiet()
+        .run()?;
     // One of micropool's dependencies declares a newer Rust than it needs.
     let options = [
         "--release",
@@ -28,10 +32,9 @@ pub fn run(shell: &Shell, Arguments { passed_on }: &Arguments) -> Result<()> {
     cmd!(shell, "cargo build {options...} --bins")
         .quiet()
         .run()?;
-    Ok(cmd!(
-        shell,
-        "cargo run {options...} --bin compare -- {passed_on...}"
-    )
-    .quiet()
-    .run()?)
+    Ok(cmd!(shell, "cargo run {options...} --bin compare --").quiet())
+}
+
+pub fn run(shell: &Shell, Arguments { passed_on }: &Arguments) -> Result<()> {
+    Ok(command(shell)?.args(passed_on).run()?)
 }

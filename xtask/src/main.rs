@@ -3,12 +3,16 @@
 mod cargo;
 mod compare;
 mod loom_check;
+mod package_check;
+mod report;
 mod tap_bridge;
 mod vm_test;
 
 use clap::Parser;
 use std::path::Path;
 use xshell::Shell;
+
+const CRATES: [&str; 5] = ["padata", "mtjob", "rcu-qs", "pageref", "vnet-ldc"];
 
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask", about)]
@@ -17,8 +21,12 @@ enum Command {
     LoomCheck(loom_check::Arguments),
     /// Measures each crate beside its peers, and prints a row for each target.
     Compare(compare::Arguments),
+    /// Measures, and writes the tables and curves into `docs/performance`.
+    Report(report::Arguments),
     /// Runs the tests that need 8 CPUs, 2 NUMA nodes or root, in a QEMU guest.
     VmTest(vm_test::Arguments),
+    /// Builds and runs each crate's first example outside the checkout, from its package and from git.
+    PackageCheck,
     /// Runs ping and iperf3 between network namespaces, through vnet-ldc, socat and veth. Needs root.
     TapBridge(tap_bridge::Arguments),
 }
@@ -30,6 +38,8 @@ fn main() -> anyhow::Result<()> {
         Command::LoomCheck(arguments) => loom_check::run(&shell, &arguments),
         Command::Compare(arguments) => compare::run(&shell, &arguments),
         Command::VmTest(arguments) => vm_test::run(&shell, &arguments),
+        Command::Report(arguments) => report::run(&shell, &arguments),
+        Command::PackageCheck => package_check::run(&shell),
         Command::TapBridge(arguments) => tap_bridge::run(&shell, &arguments),
     }
 }

@@ -13,6 +13,7 @@ enum Crate {
     RcuQs,
     Pageref,
     VnetLdc,
+    Gateway,
 }
 
 /// Measures each crate beside its peers, and prints a row for each target.
@@ -62,6 +63,7 @@ fn main() -> Result<()> {
             Crate::RcuQs => benches::rcu_qs::compare(&case)?,
             Crate::Pageref => benches::pageref::compare(&case)?,
             Crate::VnetLdc => benches::vnet_ldc::compare(&case)?,
+            Crate::Gateway => benches::gateway::compare(&case)?,
         };
         tables.insert(name, rows);
     }
