@@ -6,14 +6,15 @@ use std::path::Path;
 use xshell::{Shell, cmd};
 
 const PAGES: &str = "docs/performance";
-const BEGIN: &str = "<!-- report -->\n";
-const END: &str = "<!-- end of report -->";
 
 #[derive(clap::Args)]
 pub struct Arguments {
     /// A crate, or `gateway`. All of them if none is given, which takes about 25 minutes.
     #[arg(value_name = "CRATE")]
     only: Option<String>,
+    /// Leave the tables as they are.
+    #[arg(long)]
+    only_curves: bool,
 }
 
 fn hardware(shell: &Shell) -> Result<String> {
@@ -61,39 +62,52 @@ fn curves(shell: &Shell, name: &str) -> Result<String> {
         )?;
         markdown += &format!("\n![{title}]({name}/{file})\n");
     }
-    Ok(format!("\nFrom `cargo bench`:\n{markdown}"))
+    Ok(markdown)
 }
 
-pub fn run(shell: &Shell, Arguments { only }: &Arguments) -> Result<()> {
+pub fn run(shell: &Shell, Arguments { only, only_curves }: &Arguments) -> Result<()> {
     let all = CRATES.into_iter().chain(["gateway"]);
     let names = Vec::from_iter(all.filter(|name| only.as_ref().is_none_or(|only| only == name)));
     ensure!(!names.is_empty(), "there is no such crate");
     let hardware = hardware(shell)?;
     for name in names {
-        let table = compare::command(shell)?.arg(name).read()?;
-        let curves = if CRATES.contains(&name) {
-            curves(shell, name)?
-        } else {
-            String::new()
-        };
-        let path = Path::new(PAGES).join(name).with_extension("md");
-        let page = shell.read_file(&path)?;
-        let parts = page
-            .split_once(BEGIN)
-            .and_then(|(before, rest)| Some((before, rest.split_once(END)?.1)));
-        let (before, after) =
-            parts.with_context(|| format!("{} has no place for a report", path.display()))?;
-        let source = format!(
-            "One run of `cargo xtask compare {name}`, by the [common method](../performance.md), on {hardware}:"
-        );
-        shell.write_file(
-            &path,
-            format!("{before}{BEGIN}{source}\n\n{table}\n{curves}{END}{after}"),
-        )?;
-        println!(
-            "Wrote {}. Check that its text still fits the table.",
-            path.display()
-        );
+        if !only_curves {
+            let table = compare::command(shell)?.arg(name).read()?;
+            let source = format!(
+                "One run of `cargo xtask compare {name}`, by the [common method](../performance.md)"
+            );
+            rewrite(
+                shell,
+                name,
+                "table",
+                &format!("{source}, on {hardware}:\n\n{table}\n"),
+            )?;
+        }
+        if CRATES.contains(&name) {
+            let curves = curves(shell, name)?;
+            rewrite(
+                shell,
+                name,
+                "curves",
+                &format!("From `cargo bench`, on {hardware}:\n{curves}"),
+            )?;
+        }
     }
+    println!("Check that the text in {PAGES} still fits its tables.");
     Ok(())
+}
+
+/// Replaces what lies between two marks on a crate's page.
+fn rewrite(shell: &Shell, name: &str, part: &str, text: &str) -> Result<()> {
+    let (begin, end) = (
+        format!("<!-- {part} -->\n"),
+        format!("<!-- end of {part} -->"),
+    );
+    let path = Path::new(PAGES).join(name).with_extension("md");
+    let page = shell.read_file(&path)?;
+    let around = (page.split_once(&begin))
+        .and_then(|(before, rest)| Some((before, rest.split_once(&end)?.1)));
+    let (before, after) =
+        around.with_context(|| format!("{} has no place for its {part}", path.display()))?;
+    Ok(shell.write_file(&path, [before, &begin, text, "\n", &end, after].concat())?)
 }

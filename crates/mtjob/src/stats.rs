@@ -7,7 +7,7 @@ pub(crate) static HELPER_VISITS: AtomicU64 = AtomicU64::new(0);
 pub(crate) static FAILED_STARTS: AtomicU64 = AtomicU64::new(0);
 
 /// What the helpers have been doing, from [`stats`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
     /// Private pools being kept: one for each combination of limits that callers have had lately.

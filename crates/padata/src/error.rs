@@ -105,6 +105,16 @@ pub enum FinishError<E = Infallible> {
     Cancelled,
 }
 
+impl<E> FinishError<E> {
+    /// The sink's or stage's own error, as for a type such as `anyhow::Error` that `?` cannot unwrap.
+    pub fn into_failure(self) -> Option<E> {
+        match self {
+            Self::Failed(error) => Some(error),
+            Self::Cancelled => None,
+        }
+    }
+}
+
 /// Why a flush returned with items undelivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum FlushError {

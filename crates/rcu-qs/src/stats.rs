@@ -22,7 +22,7 @@ pub(crate) static COUNTERS: Counters = Counters {
 };
 
 /// What reclamation has been doing, from [`stats`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Stats {
     /// Replaced values and callbacks that are waiting now.

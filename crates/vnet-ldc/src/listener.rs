@@ -158,6 +158,11 @@ impl Listener {
         self.accept_within(Wait::For(timeout).begin())
     }
 
+    /// [`accept`](Self::accept), without end.
+    pub fn incoming(&self) -> impl Iterator<Item = Result<Port>> {
+        std::iter::repeat_with(|| self.accept())
+    }
+
     fn accept_within(&self, wait: Wait) -> Result<Port> {
         loop {
             match self.try_some()? {

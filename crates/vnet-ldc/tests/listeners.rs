@@ -55,7 +55,13 @@ fn silent_and_foreign_clients_hold_up_nobody_and_are_not_hoarded() {
         .write_all(&[1; 64])
         .unwrap();
     let mut client = Port::connect(&path).unwrap();
-    listener.accept().unwrap().send(b"served").unwrap();
+    listener
+        .incoming()
+        .next()
+        .unwrap()
+        .unwrap()
+        .send(b"served")
+        .unwrap();
     assert_eq!(next(&mut client).unwrap(), b"served");
     assert_eq!(silent[0].read(&mut [0]).unwrap(), 0);
     assert!(matches!(

@@ -298,12 +298,12 @@ fn answers_have_no_gap_when_the_socket_is_full() {
     for _ in 0..200 {
         let (near, far) = std::os::unix::net::UnixStream::pair().unwrap();
         let mut client = Port::builder().connect_over(&near).unwrap();
-        rustix::net::sockopt::set_socket_send_buffer_size(client.halves().0, 0).unwrap();
+        rustix::net::sockopt::set_socket_send_buffer_size(client.halves().0, 8192).unwrap();
         let sender = std::thread::spawn(move || {
-            (0..20).for_each(|_| client.send_with_fds(b"", &[near.as_fd()]).unwrap())
+            (0..40).for_each(|_| client.send_with_fds(b"", &[near.as_fd()]).unwrap())
         });
         let mut server = Port::builder().accept_over(far, Wait::Never).unwrap();
-        (0..20)
+        (0..40)
             .for_each(|_| assert_eq!(server.message(Wait::Forever).unwrap().take_fds().len(), 1));
         sender.join().unwrap();
     }

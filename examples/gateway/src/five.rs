@@ -58,7 +58,9 @@ fn forward(port: Port, pool: &Pool, tables: &Rcu<Tables>) -> Result<u64> {
                 break;
             }
         }
-        stream.finish().map_err(|error| anyhow::anyhow!("{error}"))
+        stream
+            .finish()
+            .map_err(|error| error.into_failure().expect("nothing cancels it"))
     })
 }
 

@@ -18,6 +18,9 @@ use std::sync::Arc;
 /// So that one stuck peer cannot use up the user's allowance, which is often 1,024.
 const FDS_IN_FLIGHT: usize = 128;
 
+/// More than the handshake and doorbells that a receiver may leave unread, whatever the system's default.
+const SOCKET_BUFFER: usize = 96 << 10;
+
 thread_local!(static LAST_PORT: Cell<usize> = const { Cell::new(0) });
 
 /// Since this was last called, on this thread. A reply may be expected there.
@@ -27,6 +30,7 @@ pub(crate) fn last_port_sent_on() -> usize {
 
 impl Sender {
     pub(crate) fn open(socket: Arc<Socket>, fate: Arc<Fate>, offer: Offer) -> Result<Self> {
+        rustix::net::sockopt::set_socket_send_buffer_size(&socket, SOCKET_BUFFER)?;
         let (own, fd) = Region::create(offer.limits.sender_memory(offer.ring), Access::Read)?;
         Ok(Self {
             lane: Lane::open(socket, fate, offer, own.clone(), &[fd])?,
