@@ -52,6 +52,7 @@ impl Error {
             Self::Version { ours, theirs } => Self::Version { ours, theirs },
             Self::Violation(ref what) => Self::Violation(what.clone()),
             Self::Io(ref error) => io::Error::new(error.kind(), error.to_string()).into(),
+            Self::Refused => Self::Refused,
             _ => Self::Closed,
         }
     }

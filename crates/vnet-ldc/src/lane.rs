@@ -142,12 +142,11 @@ impl Lane {
     }
 
     pub(crate) fn ending(&self) -> Error {
-        let unfailed = if self.is_ready() {
-            Error::Closed
-        } else {
-            Error::Refused
-        };
-        self.check().err().unwrap_or(unfailed)
+        if !self.is_ready() {
+            // That is true of the other direction too, whose socket may close later.
+            return self.fail(Error::Refused);
+        }
+        self.check().err().unwrap_or(Error::Closed)
     }
 
     pub(crate) fn announce(&mut self, state: State) {
