@@ -149,7 +149,7 @@ impl WriteHalf {
     #[inline]
     pub(crate) fn write_within(&mut self, parts: &[IoSlice<'_>], wait: Wait) -> Result<usize> {
         loop {
-            let limit = self.sender.message_limit().min(EARLY_LIMIT);
+            let limit = self.sender.known_limits().message.min(EARLY_LIMIT);
             let (mut len, mut whole) = (0, 0);
             for part in parts {
                 if part.len() > limit - len {

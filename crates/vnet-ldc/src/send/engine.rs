@@ -10,7 +10,7 @@ use crate::protocol::layout::{Descriptor, EARLY_LIMIT, LARGE, receiver_memory};
 use crate::protocol::packet::Packet;
 use crate::protocol::producer::{Place, Producer};
 use crate::protocol::signal::{self, Ringer, State};
-use crate::{Error, Result, Stats, Wait};
+use crate::{Error, Limits, Result, Stats, Wait};
 use std::cell::Cell;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -48,10 +48,10 @@ impl Sender {
     }
 
     /// The most that can be sent now, or that may be once the handshake is over.
-    pub(crate) fn message_limit(&self) -> usize {
+    pub(crate) fn known_limits(&self) -> Limits {
         match self.lane.is_ready() {
-            true => self.lane.handshake.agreed().message,
-            false => self.lane.handshake.ours().limits.message,
+            true => self.lane.handshake.agreed(),
+            false => self.lane.handshake.ours().limits,
         }
     }
 
@@ -161,12 +161,7 @@ impl Sender {
             });
         }
         self.advance_handshake()?;
-        let (handshake, is_ready) = (&self.lane.handshake, self.lane.is_ready());
-        let limits = if is_ready {
-            handshake.agreed()
-        } else {
-            handshake.ours().limits
-        };
+        let limits = self.known_limits();
         let limit = match segment_size {
             Some(_) if limits.offload == 0 => {
                 return Err(Error::Invalid(
@@ -180,7 +175,7 @@ impl Sender {
         if len > limit {
             return Err(Error::TooLarge { len, limit });
         }
-        Ok(is_ready || len <= EARLY_LIMIT && segment_size.is_none())
+        Ok(self.lane.is_ready() || len <= EARLY_LIMIT && segment_size.is_none())
     }
 
     /// For a wait that has begun.
