@@ -1,22 +1,19 @@
 //! Reading and setting what Linux allows a thread.
 
-use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
-use seccompiler::{BpfProgram, SeccompAction, SeccompFilter};
+use cpukit::affinity;
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter,
+    SeccompRule,
+};
 use std::fs;
 use std::path::PathBuf;
 
 pub fn affinity() -> Vec<usize> {
-    let mask = sched_getaffinity(None).unwrap();
-    (0..CpuSet::MAX_CPU)
-        .filter(|&cpu| mask.is_set(cpu))
-        .take(mask.count() as usize)
-        .collect()
+    Vec::from_iter(affinity::current().unwrap())
 }
 
 pub fn confine_this_thread(cpus: impl IntoIterator<Item = usize>) {
-    let mut mask = CpuSet::new();
-    cpus.into_iter().for_each(|cpu| mask.set(cpu));
-    sched_setaffinity(None, &mask).unwrap();
+    affinity::restrict(&cpus.into_iter().collect()).unwrap();
 }
 
 pub fn pin_this_thread(cpu: usize) {
@@ -92,28 +89,47 @@ pub fn in_a_fork(child: impl FnOnce()) {
     assert_eq!(status, 0, "the forked child failed");
 }
 
+const REFUSE: SeccompAction = SeccompAction::Errno(libc::EPERM as u32);
+
 /// Makes these system calls fail with `EPERM`, on this thread and those that it starts.
 pub fn refuse_system_calls(calls: &[i64]) {
-    filter_system_calls(calls, SeccompAction::Errno(libc::EPERM as u32));
+    seccompiler::apply_filter(&filter(calls, &[], REFUSE)).unwrap();
+}
+
+/// The same, on every thread.
+pub fn refuse_system_calls_everywhere(calls: &[i64]) {
+    seccompiler::apply_filter_all_threads(&filter(calls, &[], REFUSE)).unwrap();
 }
 
 /// The same, but they kill the process.
 pub fn forbid_system_calls(calls: &[i64]) {
-    filter_system_calls(calls, SeccompAction::KillProcess);
+    seccompiler::apply_filter(&filter(calls, &[], SeccompAction::KillProcess)).unwrap();
 }
 
-fn filter_system_calls(calls: &[i64], action: SeccompAction) {
+/// Answers as a kernel with 4,096 possible CPUs does.
+pub fn refuse_small_cpu_masks() {
+    let is_small = SeccompCondition::new(1, SeccompCmpArgLen::Dword, SeccompCmpOp::Lt, 4096 / 8);
+    let rule = SeccompRule::new(vec![is_small.unwrap()]).unwrap();
+    let invalid = SeccompAction::Errno(libc::EINVAL as u32);
+    seccompiler::apply_filter(&filter(&[libc::SYS_sched_getaffinity], &[rule], invalid)).unwrap();
+}
+
+fn filter(calls: &[i64], rules: &[SeccompRule], action: SeccompAction) -> BpfProgram {
     let filter = SeccompFilter::new(
-        calls.iter().map(|&call| (call, Vec::new())).collect(),
+        calls.iter().map(|&call| (call, rules.to_vec())).collect(),
         SeccompAction::Allow,
         action,
         std::env::consts::ARCH.try_into().unwrap(),
     );
-    seccompiler::apply_filter(&BpfProgram::try_from(filter.unwrap()).unwrap()).unwrap();
+    filter.unwrap().try_into().unwrap()
 }
 
 pub fn refuse_new_threads() {
     refuse_system_calls(&[libc::SYS_clone, libc::SYS_clone3]);
+}
+
+pub fn refuse_new_threads_everywhere() {
+    refuse_system_calls_everywhere(&[libc::SYS_clone, libc::SYS_clone3]);
 }
 
 /// The machine that `cargo xtask vm-test` boots: CPUs 0–3 are on node 0, and 4–7 on node 1.

@@ -3,6 +3,8 @@
 //! [`light`] on one thread and [`heavy`] on another act as a pair of
 //! [`store_load_fence`]s. They start as exactly that. Once
 //! [`accelerate`] has taken effect, `light` is free and `heavy` is a `membarrier` call.
+//!
+//! Loom has no interrupts, so `tests/barrier.rs` checks that form on the real CPU.
 
 use crate::sync::store_load_fence;
 use std::sync::atomic::{Ordering::SeqCst, compiler_fence};
@@ -15,6 +17,11 @@ pub use imp::{accelerate, accelerate_now, heavy};
 #[inline]
 pub fn is_free() -> bool {
     imp::is_asymmetric()
+}
+
+/// False if the kernel refuses [`heavy`] to this thread. It costs as much, and is not relied on to order.
+pub fn is_available() -> bool {
+    heavy()
 }
 
 /// The light barrier, for a thread that has seen [`is_free`].
@@ -65,7 +72,7 @@ pub fn light() {
     Light::current().barrier();
 }
 
-#[cfg(all(target_os = "linux", not(loom), not(miri)))]
+#[cfg(all(target_os = "linux", not(loom), not(miri), not(portable)))]
 mod imp {
     use crate::sync::{Acquire, AtomicBool, AtomicU8, Relaxed, Release, store_load_fence};
     use crossbeam_utils::CachePadded;
@@ -75,7 +82,8 @@ mod imp {
     /// `heavy` calls the kernel, but `light` still fences.
     const REGISTERED: u8 = 1;
     const ASYMMETRIC: u8 = 2;
-    /// The kernel refused a call after accepting one, as under a late seccomp filter.
+    /// The kernel refused a call after accepting one, as under a late seccomp filter. `light`
+    /// fences again. `heavy` goes on asking, since a filter may cover only some threads.
     const REFUSED: u8 = 3;
 
     static MODE: CachePadded<AtomicU8> = CachePadded::new(AtomicU8::new(FENCES));
@@ -89,18 +97,15 @@ mod imp {
     #[must_use]
     pub fn heavy() -> bool {
         store_load_fence();
-        match MODE.load(Relaxed) {
-            FENCES => true,
-            REFUSED => false,
-            _ => {
-                let ordered = membarrier(MembarrierCommand::PrivateExpedited).is_ok();
-                if !ordered {
-                    MODE.store(REFUSED, Relaxed);
-                }
-                store_load_fence();
-                ordered
-            }
+        if MODE.load(Relaxed) == FENCES {
+            return true;
         }
+        let ordered = membarrier(MembarrierCommand::PrivateExpedited).is_ok();
+        if !ordered {
+            MODE.store(REFUSED, Relaxed);
+        }
+        store_load_fence();
+        ordered
     }
 
     static STARTED: AtomicBool = AtomicBool::new(false);
@@ -132,7 +137,7 @@ mod imp {
     }
 }
 
-#[cfg(all(not(loom), any(not(target_os = "linux"), miri)))]
+#[cfg(all(not(loom), any(not(target_os = "linux"), miri, portable)))]
 #[expect(missing_docs, reason = "as on Linux")]
 mod imp {
     #[inline]

@@ -19,14 +19,14 @@ pub fn now() -> u64 {
 }
 
 /// Quicker than `Instant`, and has no origin to set up, which a fork could interrupt.
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(portable)))]
 #[inline]
 fn read_clock() -> u64 {
     let time = rustix::time::clock_gettime(rustix::time::ClockId::Monotonic);
     time.tv_sec as u64 * 1_000 * MILLISECOND + time.tv_nsec as u64
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(any(not(target_os = "linux"), portable))]
 fn read_clock() -> u64 {
     static ORIGIN: std::sync::LazyLock<Instant> = std::sync::LazyLock::new(Instant::now);
     ORIGIN.elapsed().as_nanos() as u64

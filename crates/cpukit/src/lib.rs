@@ -1,5 +1,7 @@
 //! What two or more of the workspace's crates need from the platform, and the stand-ins that loom
 //! runs on. It is not meant to be used directly.
+//!
+//! `--cfg portable` selects, on Linux, the code that other systems get.
 
 #![deny(unsafe_code)]
 
@@ -11,6 +13,8 @@ pub mod fork;
 pub mod model;
 pub mod numa;
 pub mod prefetch;
+#[cfg(loom)]
+pub mod seeded;
 pub mod sync;
 pub mod thread;
 pub mod unwind;

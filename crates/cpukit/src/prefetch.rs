@@ -22,7 +22,7 @@ pub fn prefetch<T: ?Sized>(value: &T, intent: Intent) {
 }
 
 /// Any address will do. The intrinsic has no stable form that asks for ownership.
-#[cfg(all(target_arch = "x86_64", not(miri)))]
+#[cfg(all(target_arch = "x86_64", not(miri), not(portable)))]
 #[expect(unsafe_code)]
 #[inline]
 pub fn prefetch_line(address: usize, intent: Intent) {
@@ -41,6 +41,6 @@ pub fn prefetch_line(address: usize, intent: Intent) {
 }
 
 /// Does nothing here.
-#[cfg(not(all(target_arch = "x86_64", not(miri))))]
+#[cfg(not(all(target_arch = "x86_64", not(miri), not(portable))))]
 #[inline]
 pub fn prefetch_line(_: usize, _: Intent) {}

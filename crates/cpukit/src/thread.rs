@@ -39,12 +39,17 @@ macro_rules! thread_owned {
 pub use thread_owned;
 
 /// Starts a named thread.
-pub fn spawn(name: String, body: impl FnOnce() + Send + 'static) -> io::Result<JoinHandle<()>> {
+pub fn spawn<R: Send + 'static>(
+    name: String,
+    body: impl FnOnce() -> R + Send + 'static,
+) -> io::Result<JoinHandle<R>> {
     let builder = backend::Builder::new().name(name);
     // loom's default stack is too small to unwind on.
     #[cfg(loom)]
     let builder = builder.stack_size(1 << 16);
-    builder.spawn(body)
+    // Older versions of std panic when asked from a thread-local's destructor.
+    let too_late = |_| Err(io::Error::other("the calling thread is ending"));
+    crate::unwind::catch(|| builder.spawn(body)).unwrap_or_else(too_late)
 }
 
 /// Not zero, and different on every live thread.
@@ -54,28 +59,41 @@ pub fn id() -> usize {
     ANCHOR.with(|anchor| anchor.as_ptr().addr())
 }
 
-/// Lets the thread that made it sleep until its [`Waker`] is used.
+/// The calling thread's handle, unless std has destroyed it, as in the destructor of a C library's key.
+pub fn current() -> Option<std::thread::Thread> {
+    crate::unwind::catch(std::thread::current).ok()
+}
+
+/// Lets a thread sleep until the [`Waker`] is used. Unlike `std::thread::park`, it works while the
+/// thread is ending, and cannot take a wake-up that was meant for the user's own `park`.
 #[derive(Debug)]
-pub struct Parker(Arc<Unparker>);
+pub struct Parker(
+    Arc<Unparker>,
+    #[cfg(not(loom))] crossbeam_utils::sync::Parker,
+);
 
 #[cfg(not(loom))]
 #[derive(Debug)]
-struct Unparker(backend::Thread);
+struct Unparker(crossbeam_utils::sync::Unparker);
+
 #[cfg(loom)]
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Unparker(crate::sync::Mutex<bool>, crate::sync::Condvar);
 
-impl Parker {
-    /// For the calling thread.
-    #[expect(clippy::new_without_default, reason = "it is tied to a thread")]
-    pub fn new() -> Self {
-        #[cfg(not(loom))]
-        let unparker = Unparker(backend::current());
-        #[cfg(loom)]
-        let unparker = Unparker(Default::default(), Default::default());
-        Self(Arc::new(unparker))
+impl Default for Parker {
+    #[cfg(not(loom))]
+    fn default() -> Self {
+        let parker = crossbeam_utils::sync::Parker::new();
+        Self(Arc::new(Unparker(parker.unparker().clone())), parker)
     }
 
+    #[cfg(loom)]
+    fn default() -> Self {
+        Self(Arc::default())
+    }
+}
+
+impl Parker {
     /// Ends this or the next [`park`](Self::park).
     pub fn waker(&self) -> Waker {
         Waker::from(self.0.clone())
@@ -85,8 +103,8 @@ impl Parker {
     #[cfg(not(loom))]
     pub fn park(&self, deadline: Option<Instant>) {
         match deadline {
-            Some(at) => backend::park_timeout(at.saturating_duration_since(Instant::now())),
-            None => backend::park(),
+            Some(at) => self.1.park_deadline(at),
+            None => self.1.park(),
         }
     }
 

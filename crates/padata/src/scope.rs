@@ -53,7 +53,9 @@ pub fn scope<'env, R>(body: impl for<'scope> FnOnce(&'scope Scope<'scope, 'env>)
         env: PhantomData,
     };
     let result = unwind::catch(|| body(&scope));
-    let unclaimed_panic = scope.pipelines.dismantle();
+    // Unwinding from here would end the borrows while other threads use them.
+    let unclaimed_panic =
+        unwind::catch(|| scope.pipelines.dismantle()).unwrap_or_else(|_| std::process::abort());
     match (result, unclaimed_panic) {
         (Ok(value), None) => value,
         (Ok(value), Some(payload)) => {

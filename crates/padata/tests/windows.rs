@@ -194,7 +194,7 @@ fn a_bad_setting_is_an_error_that_names_it() {
         ),
         (
             instance(1).set_serial_cpus(0..usize::MAX).err(),
-            "`serial_cpus` names CPU 1024, which this process cannot use",
+            "`serial_cpus` names CPU 8192, which this process cannot use",
         ),
     ];
     for (error, expected) in errors {

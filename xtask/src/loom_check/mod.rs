@@ -2,6 +2,7 @@
 
 mod models;
 mod mutants;
+mod orderings;
 
 use anyhow::{Result, ensure};
 use models::{Models, Verdict};
@@ -18,8 +19,8 @@ pub struct Arguments {
     /// Every crate, if none is given.
     #[arg(value_name = "CRATE")]
     only: Option<String>,
-    /// Also apply each fault in the crate's mutants.toml to a scratch copy, and fail unless it
-    /// compiles and a model catches it.
+    /// Also weaken each ordering, leave out each fence and apply each fault in the crate's
+    /// mutants.toml, in a scratch copy, and fail unless a model catches every one.
     #[arg(long)]
     mutants: bool,
 }
@@ -45,43 +46,53 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
         let mutants = mutants::read(shell, name, &models.names)?;
         run_models(name, &models)?;
         if arguments.mutants {
-            mutants::run(shell, name, &mutants)?;
+            let scratch = mutants::scratch_copy(shell)?;
+            mutants::run(&scratch, name, &mutants)?;
+            orderings::run(&scratch, name)?;
         }
     }
     Ok(())
 }
 
-fn run_models(name: &str, models: &Models) -> Result<()> {
-    let (began, waiting) = (Instant::now(), Mutex::new(models.names.iter()));
+/// Returns the results in any order.
+fn on_every_cpu<'a, T: Sync, R: Send>(
+    tasks: &'a [T],
+    run: impl Fn(&'a T) -> Result<R> + Sync,
+) -> Result<Vec<R>> {
+    let waiting = Mutex::new(tasks.iter());
     let next = || waiting.lock().expect("no runner panics").next();
-    let run_some = || -> Result<usize> {
-        let mut failed = 0;
-        while let Some(model) = next() {
-            let began = Instant::now();
-            let verdict = models.run(model)?;
-            let seconds = began.elapsed().as_secs_f64();
-            failed += usize::from(!matches!(verdict, Verdict::Passed { .. }));
-            match verdict {
-                Verdict::Passed { interleavings } => {
-                    println!(
-                        "{name} {model:<72} {interleavings:>9} interleavings {seconds:>6.1} s"
-                    );
-                }
-                Verdict::Failed { output } => println!("{name} {model} FAILED\n{output}"),
-                Verdict::TimedOut => println!("{name} {model} TIMED OUT after {seconds:.0} s"),
-            }
-        }
-        Ok(failed)
-    };
+    let run_some = || Vec::from_iter(std::iter::from_fn(next).map(&run));
     let threads = thread::available_parallelism()?.get();
-    let failed: usize = thread::scope(|scope| {
-        let runners: Vec<_> = (0..threads).map(|_| scope.spawn(run_some)).collect();
-        runners
-            .into_iter()
-            .map(|runner| runner.join().expect("no runner panics"))
-            .sum::<Result<_>>()
+    thread::scope(|scope| {
+        let runners = Vec::from_iter((0..threads).map(|_| scope.spawn(run_some)));
+        (runners.into_iter())
+            .flat_map(|runner| runner.join().expect("no runner panics"))
+            .collect()
+    })
+}
+
+fn run_models(name: &str, models: &Models) -> Result<()> {
+    let began = Instant::now();
+    let passed = on_every_cpu(&models.names, |model| {
+        let verdict = models.run(model)?;
+        match &verdict {
+            Verdict::Passed {
+                interleavings,
+                time,
+                ..
+            } => {
+                let seconds = time.as_secs_f64();
+                println!("{name} {model:<72} {interleavings:>9} interleavings {seconds:>6.1} s");
+            }
+            Verdict::Failed { output } => println!("{name} {model} FAILED\n{output}"),
+            Verdict::TimedOut => println!("{name} {model} TIMED OUT"),
+        }
+        Ok(matches!(verdict, Verdict::Passed { .. }))
     })?;
-    let total = models.names.len();
+    let (total, failed) = (
+        passed.len(),
+        passed.iter().filter(|passed| !**passed).count(),
+    );
     ensure!(failed == 0, "{failed} of {name}'s {total} models failed");
     println!(
         "{name}: {total} models passed in {:.0} s",

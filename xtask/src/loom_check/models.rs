@@ -5,12 +5,11 @@ use anyhow::{Context, Result, ensure};
 use std::fs;
 use std::path::PathBuf;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use wait_timeout::ChildExt;
 use xshell::{Shell, cmd};
 
 const MODULE: &str = "models::";
-const TIME_LIMIT: Duration = Duration::from_secs(300);
 
 pub struct Models {
     executable: PathBuf,
@@ -18,12 +17,20 @@ pub struct Models {
 }
 
 pub enum Verdict {
-    Passed { interleavings: u64 },
-    Failed { output: String },
+    Passed {
+        interleavings: u64,
+        time: Duration,
+        output: String,
+    },
+    Failed {
+        output: String,
+    },
     TimedOut,
 }
 
 impl Models {
+    pub const TIME_LIMIT: Duration = Duration::from_secs(300);
+
     /// Builds the crate in the shell's workspace, with loom's primitives in place of std's.
     pub fn build(shell: &Shell, name: &str) -> Result<Self> {
         let build = cmd!(
@@ -47,16 +54,26 @@ impl Models {
         Ok(Self { executable, names })
     }
 
-    /// Each model gets a process, because a failure can abort it.
     pub fn run(&self, model: &str) -> Result<Verdict> {
-        let log = tempfile::NamedTempFile::new()?;
+        self.run_seeded(model, None, Self::TIME_LIMIT)
+    }
+
+    /// Each model gets a process, because a failure can abort it.
+    pub fn run_seeded(
+        &self,
+        model: &str,
+        fault: Option<usize>,
+        limit: Duration,
+    ) -> Result<Verdict> {
+        let (log, began) = (tempfile::NamedTempFile::new()?, Instant::now());
         let mut child = Command::new(&self.executable)
             .args(["--exact", "--nocapture", &format!("{MODULE}{model}")])
             .env("RUST_BACKTRACE", "0")
+            .envs(fault.map(|fault| ("SEEDED_FAULT", fault.to_string())))
             .stdout(log.as_file().try_clone()?)
             .stderr(log.as_file().try_clone()?)
             .spawn()?;
-        let Some(status) = child.wait_timeout(TIME_LIMIT)? else {
+        let Some(status) = child.wait_timeout(limit)? else {
             child.kill()?;
             child.wait()?;
             return Ok(Verdict::TimedOut);
@@ -71,6 +88,8 @@ impl Models {
             .and_then(|rest| rest.lines().next()?.parse().ok());
         Ok(Verdict::Passed {
             interleavings: count.with_context(|| format!("{model} did not run under loom"))?,
+            time: began.elapsed(),
+            output,
         })
     }
 }

@@ -1,4 +1,4 @@
-//! Seeded faults, which show that the models can fail.
+//! Seeded faults in the logic, which show that the models can fail.
 
 use super::models::{Models, Verdict};
 use anyhow::{Context, Result, ensure};
@@ -70,7 +70,7 @@ pub fn read(shell: &Shell, name: &str, models: &[String]) -> Result<Vec<Mutant>>
     Ok(mutants)
 }
 
-fn scratch_copy(shell: &Shell) -> Result<Shell> {
+pub fn scratch_copy(shell: &Shell) -> Result<Shell> {
     let scratch = Shell::new()?;
     scratch.change_dir(shell.create_dir(SCRATCH)?);
     scratch.set_var("CARGO_TARGET_DIR", scratch.current_dir().join("target"));
@@ -82,14 +82,13 @@ fn scratch_copy(shell: &Shell) -> Result<Shell> {
     Ok(scratch)
 }
 
-pub fn run(shell: &Shell, name: &str, mutants: &[Mutant]) -> Result<()> {
-    let scratch = scratch_copy(shell)?;
+pub fn run(scratch: &Shell, name: &str, mutants: &[Mutant]) -> Result<()> {
     let mut survivors = 0;
     for mutant in mutants {
         let (path, fault) = (mutant.path(name), &mutant.fault);
-        let original = shell.read_file(&path)?;
+        let original = scratch.read_file(&path)?;
         scratch.write_file(&path, mutant.apply(&original)?)?;
-        let models = Models::build(&scratch, name)
+        let models = Models::build(scratch, name)
             .with_context(|| format!("\"{fault}\" does not compile"))?;
         let caught = matches!(models.run(&mutant.caught_by)?, Verdict::Failed { .. });
         scratch.write_file(&path, original)?;

@@ -4,7 +4,7 @@ use crate::affinity::Cpus;
 use crate::fork::PerProcess;
 use hwlocality::Topology;
 use hwlocality::cpu::binding::CpuBindingFlags;
-use hwlocality::memory::{binding::MemoryBindingFlags, nodeset::NodeSet};
+
 use hwlocality::object::types::ObjectType;
 use hwlocality::topology::builder::BuildFlags;
 use std::collections::BTreeMap;
@@ -49,9 +49,30 @@ impl Nodes {
         nodes.find_map(|(&node, cpus)| cpus.contains(&cpu).then_some(node))
     }
 
-    /// The node that holds `value`, or `None` if its memory has not been touched yet.
-    pub fn holding<T>(&self, value: &T) -> Option<usize> {
-        let nodes = (self.topology).area_memory_location(value, MemoryBindingFlags::empty());
-        NodeSet::first_set(&nodes.ok()?).map(usize::from)
+    /// The node that holds an address, or `None` if its page has not been touched yet. hwloc's form
+    /// takes a reference, which the caller may have no right to make.
+    #[cfg(target_os = "linux")]
+    #[expect(unsafe_code)]
+    pub fn holding(&self, address: usize) -> Option<usize> {
+        let (only_ask, mut node) = (std::ptr::null::<libc::c_int>(), -1_i32);
+        // SAFETY: the kernel reads one address, moves nothing, and writes one `int`.
+        unsafe {
+            libc::syscall(
+                libc::SYS_move_pages,
+                0,
+                1_usize,
+                &raw const address,
+                only_ask,
+                &raw mut node,
+                0,
+            )
+        };
+        node.try_into().ok()
+    }
+
+    /// Only Linux can say.
+    #[cfg(not(target_os = "linux"))]
+    pub fn holding(&self, _: usize) -> Option<usize> {
+        None
     }
 }

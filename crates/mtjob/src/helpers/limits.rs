@@ -21,8 +21,8 @@ impl Limits {
         Self {
             // First, so that a change during the other reads is noticed at the next check.
             attributes: os::Attributes::read(),
-            threads: std::thread::available_parallelism().map_or(1, usize::from),
             cpus: affinity::current().unwrap_or_default(),
+            threads: affinity::parallelism(),
             cgroup: os::cgroup(),
         }
     }
@@ -30,6 +30,7 @@ impl Limits {
     /// Checks the calling thread against all but the cgroup, in a microsecond or two.
     pub(super) fn still_hold(&self) -> bool {
         os::Attributes::read() == self.attributes
+            && affinity::current().unwrap_or_default() == self.cpus
     }
 
     /// Gives the calling thread this priority, or the lowest, as far as it is allowed to.
@@ -38,13 +39,13 @@ impl Limits {
     }
 }
 
-#[cfg(all(target_os = "linux", not(miri)))]
+#[cfg(all(target_os = "linux", not(miri), not(portable)))]
 #[expect(unsafe_code)]
 mod os {
     use cpukit::clock::{self, MILLISECOND};
     use libc::{c_int, c_long, c_ulong};
     use rustix::process::{getpriority_process, setpriority_process};
-    use rustix::thread::{CpuSet, Pid, gettid, sched_getaffinity};
+    use rustix::thread::{Pid, gettid};
 
     const LOWEST_PRIORITY: i32 = 19;
     /// The most that Linux can be configured for.
@@ -53,7 +54,6 @@ mod os {
     /// A call that is refused, as in a sandbox, gives the same answer every time.
     #[derive(PartialEq, Eq)]
     pub(super) struct Attributes {
-        affinity: Option<CpuSet>,
         nice: Option<i32>,
         scheduler: c_long,
         real_time_priority: c_int,
@@ -64,7 +64,6 @@ mod os {
     impl Attributes {
         pub(super) fn read() -> Self {
             let mut read = Self {
-                affinity: sched_getaffinity(None).ok(),
                 nice: getpriority_process(None).ok(),
                 // musl's wrappers for the scheduler calls only fail.
                 // SAFETY: the call takes no pointer.
@@ -136,14 +135,14 @@ mod os {
         /// such as `unshare` still refuse a multithreaded process. A debugger can put that off for ever.
         pub(crate) fn await_removal(self) {
             let give_up_at = clock::now() + 100 * MILLISECOND;
-            while sched_getaffinity(Some(self.0)).is_ok() && clock::now() < give_up_at {
+            while getpriority_process(Some(self.0)).is_ok() && clock::now() < give_up_at {
                 std::thread::yield_now();
             }
         }
     }
 }
 
-#[cfg(not(all(target_os = "linux", not(miri))))]
+#[cfg(not(all(target_os = "linux", not(miri), not(portable))))]
 mod os {
     #[derive(PartialEq, Eq)]
     pub(super) struct Attributes;

@@ -8,10 +8,10 @@ use super::limits::{Limits, ThreadId};
 use super::station;
 use crate::stats::FAILED_STARTS;
 use cpukit::clock::MILLISECOND;
+use cpukit::thread::{self, JoinHandle};
 use rayon_core::{ThreadBuilder, ThreadPool, ThreadPoolBuilder};
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, PoisonError, RwLock, Weak};
-use std::thread::{self, JoinHandle};
 
 /// After threads could not be started, how long to do without.
 const RETRY_AFTER: u64 = 100 * MILLISECOND;
@@ -74,11 +74,7 @@ impl Private {
                 worker.run();
                 ThreadId::current()
             };
-            started.push(
-                thread::Builder::new()
-                    .name(format!("mtjob-{index}"))
-                    .spawn(body)?,
-            );
+            started.push(thread::spawn(format!("mtjob-{index}"), body)?);
             Ok(())
         };
         let pool = ThreadPoolBuilder::new()

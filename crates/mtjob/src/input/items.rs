@@ -21,8 +21,6 @@ enum Home<'a, T> {
     Borrowed(&'a mut Vec<T>),
 }
 
-// SAFETY: it stands for the vector.
-unsafe impl<T: Send> Send for Items<'_, T> {}
 // SAFETY: sharing it gives each item to one thread.
 unsafe impl<T: Send> Sync for Items<'_, T> {}
 

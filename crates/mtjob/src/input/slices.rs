@@ -37,8 +37,6 @@ impl<T> Layout for &[T] {
 #[derive(Debug)]
 pub struct SliceMut<'a, T>(NonNull<[T]>, PhantomData<&'a mut [T]>);
 
-// SAFETY: it stands for `&mut [T]`.
-unsafe impl<T: Send> Send for SliceMut<'_, T> {}
 // SAFETY: sharing it gives each element to one thread.
 unsafe impl<T: Send> Sync for SliceMut<'_, T> {}
 

@@ -3,8 +3,7 @@
 use super::Job;
 use crate::input::Contiguous;
 use cpukit::numa::Nodes;
-use std::cell::UnsafeCell;
-use std::mem::MaybeUninit;
+
 use std::ops::Range;
 
 /// Each takes a system call.
@@ -51,11 +50,7 @@ impl<I: Contiguous, C> Job<'_, I, C> {
         let located = (0..len).step_by(each).filter_map(|start| {
             let range = start..len.min(start + each);
             let middle = range.start * stride + range.len() * stride / 2;
-            #[expect(unsafe_code)]
-            // SAFETY: the byte is inside the input, which the job holds. The type allows it to be
-            // uninitialised or changing, and only its address is used.
-            let byte = unsafe { &*address.add(middle).cast::<UnsafeCell<MaybeUninit<u8>>>() };
-            Some((nodes.holding(byte)?, range))
+            Some((nodes.holding(address.addr() + middle)?, range))
         });
         self.on_nodes(located)
     }

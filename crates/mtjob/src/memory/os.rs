@@ -47,7 +47,7 @@ unsafe fn touch(start: *mut u8, len: usize, page_size: usize, shared: bool) {
     }
 }
 
-#[cfg(all(target_os = "linux", not(miri)))]
+#[cfg(all(target_os = "linux", not(miri), not(portable)))]
 mod imp {
     use rustix::io::Errno;
     use rustix::mm::{Advice, madvise};
@@ -102,7 +102,7 @@ mod imp {
     }
 }
 
-#[cfg(not(all(target_os = "linux", not(miri))))]
+#[cfg(not(all(target_os = "linux", not(miri), not(portable))))]
 mod imp {
     /// The smallest in use. Where pages are larger, each is touched more than once.
     pub(crate) fn page_size() -> usize {

@@ -180,6 +180,7 @@ impl<C: Cancellation> Job<'_, Region<'_>, C> {
     ///
     /// Where a write would have raised a signal: a file that is too short, hugetlb pages that have
     /// run out, or a mapping that is not writable. Pages that were backed before that stay so.
+    /// Where the kernel cannot populate pages, they are written, and the signal is raised.
     pub fn prefault(self) -> io::Result<()>
     where
         C: ReportsAs<io::Error>,

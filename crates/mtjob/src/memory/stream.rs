@@ -3,7 +3,7 @@
 const LINE: usize = 64;
 /// A pattern longer than this would not stay in the first-level cache.
 const LONGEST_PATTERN: usize = 16 << 10;
-const SUPPORTED: bool = cfg!(all(target_arch = "x86_64", not(miri)));
+const SUPPORTED: bool = cfg!(all(target_arch = "x86_64", not(miri), not(portable)));
 
 /// # Safety
 ///
@@ -54,7 +54,7 @@ pub(super) fn fill<T: Copy>(slice: &mut [T], value: &T) {
 /// # Safety
 ///
 /// `pattern` and `len` are multiples of a line, and all the bytes are the caller's.
-#[cfg(all(target_arch = "x86_64", not(miri)))]
+#[cfg(all(target_arch = "x86_64", not(miri), not(portable)))]
 unsafe fn repeat(pattern: *mut u8, len: usize, copies: usize) {
     let end = pattern.wrapping_add(len);
     // SAFETY: the caller's promise. The fence orders the stores before anything that follows.
@@ -92,7 +92,7 @@ unsafe fn repeat(pattern: *mut u8, len: usize, copies: usize) {
     }
 }
 
-#[cfg(not(all(target_arch = "x86_64", not(miri))))]
+#[cfg(not(all(target_arch = "x86_64", not(miri), not(portable))))]
 unsafe fn repeat(_: *mut u8, _: usize, _: usize) {
     unreachable!("`fill` does not stream here")
 }

@@ -130,8 +130,8 @@ impl Drop for Taken<'_> {
     fn drop(&mut self) {
         let gate = self.0;
         let is_empty = || gate.state.load(Acquire) & INSIDE == 0;
-        let inside = gate.state.fetch_and(!VACANCIES, Acquire) & INSIDE;
-        if inside != 0 && !clock::watch_for(SPIN, is_empty) {
+        gate.state.fetch_and(!VACANCIES, Relaxed);
+        if !(is_empty() || clock::watch_for(SPIN, is_empty)) {
             gate.sleep_until_empty();
         }
         gate.state.store(0, Release);

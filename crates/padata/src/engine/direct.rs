@@ -22,10 +22,11 @@ pub(crate) trait Lend<'scope, T, R>: Send + Sync {
 
 /// A lane's state and the sink, out of their locks.
 struct Loan<T, U, P: Stage<T, U>, M, K> {
-    engine: Arc<Stages<T, U, P, M, K>>,
     lane: usize,
     state: Option<P::State>,
     sink: Option<K>,
+    /// Last, since a scope may end as soon as the engine has gone.
+    engine: Arc<Stages<T, U, P, M, K>>,
 }
 
 impl<'scope, T, U, P, M, K> Lend<'scope, T, K::Receipt> for Stages<T, U, P, M, K>
@@ -82,8 +83,13 @@ impl<T, U, P: Stage<T, U>, M, K: Sink<U>> Loan<T, U, P, M, K> {
 
 impl<T, U, P: Stage<T, U>, M, K> Drop for Loan<T, U, P, M, K> {
     fn drop(&mut self) {
-        *self.engine.states[self.lane].lock() = self.state.take();
         self.engine.serial.lock().sink = self.sink.take();
+        // A runner whose whole batch was recalled may have made the lane another state meanwhile.
+        let stray = std::mem::replace(
+            &mut *self.engine.states[self.lane].lock(),
+            self.state.take(),
+        );
+        self.engine.flow().dispose(stray);
     }
 }
 
@@ -186,5 +192,26 @@ impl<T, R> Direct<'_, T, R> {
 
     pub(crate) fn drop_lease(&mut self) {
         (self.lease, self.review_at) = (None, 0);
+    }
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use crate::Pipeline;
+    use testkit::Bomb;
+
+    #[test]
+    fn a_state_made_during_a_loan_is_dropped_without_unwinding() {
+        let pipeline = Pipeline::with_state(|| Bomb("stray"), |_, ()| ())
+            .threads(1)
+            .unwrap();
+        let (mut launched, _reader) = pipeline.launch_for_consumer();
+        let flow = launched.producer.flow().clone();
+        let loan = launched.direct.lender.upgrade().unwrap().lend();
+        assert!(launched.producer.try_push(()).is_ok());
+        testkit::eventually(|| flow.is_deliverable());
+        drop(loan);
+        assert!(flow.take_destructor_panic().is_some());
+        flow.release();
     }
 }

@@ -2,11 +2,21 @@
 
 use super::wait::NEW_RESULT;
 use super::{Delivered, Engine, Flow};
-use crate::pool::Rights;
+use crate::pool::{Duty, Job, Rights, Side};
 use crate::raw::signal::TOP;
 use cpukit::clock;
 use cpukit::sync::{AcqRel, Relaxed, store_load_fence};
 use std::sync::Arc;
+
+/// A hand-off, as a job for a worker.
+struct Errand(Arc<Flow>);
+
+impl Job for Errand {
+    fn run(self: Arc<Self>, _: Duty, generation: u64) {
+        let _in_serial_set = self.0.pool.placement.visit(Side::Serial);
+        self.0.serve_hand_off(generation);
+    }
+}
 
 impl Flow {
     /// Whether the next result is ready.
@@ -86,22 +96,22 @@ impl Flow {
         self.release_if_abandoned();
     }
 
-    /// Has a serial thread deliver.
+    /// Has a serial thread deliver. If none can be started, a worker does, or else this thread.
     pub(super) fn hand_off(self: &Arc<Self>) {
         if self.handed_off.swap(true, AcqRel) {
             return;
         }
-        let serial = &self.pool.serial;
-        if !serial.push(self.clone()) || serial.is_starved() {
-            // The serial threads may all be waiting, in other sinks, for room in this pipeline.
-            store_load_fence();
-            self.room.reach(TOP);
-            if serial.is_empty() {
-                // No thread could be started. The monitor will ask again.
-                self.handed_off.store(false, Relaxed);
-                self.ensure_watched();
+        let (serial, workers) = (&self.pool.serial, &self.pool.workers);
+        if !serial.push(self.clone()) {
+            if !workers.push(Arc::new(Errand(self.clone()))) {
+                return self.serve_hand_off(self.pool.placement.generation());
             }
+        } else if !serial.is_starved() {
+            return;
         }
+        // Those threads may all be waiting, in other stages, for room in this pipeline.
+        store_load_fence();
+        self.room.reach(TOP);
     }
 
     pub(super) fn serve_hand_off(self: &Arc<Self>, generation: u64) {

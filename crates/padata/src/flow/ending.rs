@@ -9,6 +9,9 @@ use cpukit::unwind::{self, Payload};
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
+/// One a tick. A handle that was not leaked is dropped well within that.
+const MOST_REFUSALS: u32 = 5000;
+
 pub(crate) enum Cause {
     /// A stage returned an error, which is the last result.
     Failed,
@@ -260,7 +263,13 @@ impl Flow {
         }
         self.cancel();
         let lease = self.ending.record.lock().lease.take();
+        let mut refusals = 0;
         while !self.is_torn_down() && lease.as_ref().is_some_and(|lease| !lease.try_revoke()) {
+            refusals += u32::from(!cpukit::barrier::is_available());
+            assert!(
+                refusals < MOST_REFUSALS,
+                "a scope cannot take back a leaked handle, because `membarrier` is now refused"
+            );
             std::thread::sleep(Duration::from_nanos(TICK));
         }
         self.tear_down();

@@ -93,6 +93,7 @@ impl Flow {
         };
         let mut slept = false;
         while !self.has_come(until) {
+            self.pool.check_process();
             if deadline.is_some_and(|at| Instant::now() >= at) {
                 return false;
             }
@@ -111,7 +112,7 @@ impl Flow {
             {
                 continue;
             }
-            let parker = Parker::new();
+            let parker = Parker::default();
             let runs_items = helper.is_some_and(|helper| helper.might_run_items());
             let armed = self.arm(until, slept, runs_items, parker.waker());
             if !is_worth_a_look() {

@@ -41,7 +41,7 @@ impl Flow {
     pub(crate) fn ensure_watched(self: &Arc<Self>) {
         // Pairs with the heavy barrier in `try_end_watch`.
         barrier::light();
-        if !self.is_watched() && !self.watch.on.swap(true, Relaxed) {
+        if !self.is_watched() && self.can_be_watched() && !self.watch.on.swap(true, Relaxed) {
             self.pool.monitor.watch(self.clone());
         }
     }

@@ -114,10 +114,10 @@ impl Flow {
             && self.has_work_for_a_thread()
             && self.staffing.try_engage(need)
         {
+            self.pool.check_process();
             self.gauges.counters.worker_calls.fetch_add(1, Relaxed);
             if !self.pool.workers.push(self.clone()) {
-                // There are no threads, so the callers run everything.
-                let _ = self.staffing.leave(true);
+                self.stand_in_for_worker();
             } else if self.pool.workers.is_starved() {
                 // Pairs with the fence in `Signal::arm`.
                 store_load_fence();
@@ -126,8 +126,26 @@ impl Flow {
         }
     }
 
+    /// No worker could be started, so the thread that called for one makes its visit.
+    #[cold]
+    fn stand_in_for_worker(self: &Arc<Self>) {
+        if self.cursors.has_lane_held_here() {
+            // It passes the work on when it leaves that lane.
+            let _ = self.staffing.leave(true);
+        } else {
+            self.work(self.pool.placement.generation());
+        }
+    }
+
+    #[inline]
+    pub(crate) fn announce_if_asked(self: &Arc<Self>, seq: u64) {
+        if self.attention.has_any(Attention::ANNOUNCE) {
+            self.announce(seq);
+        }
+    }
+
     /// Finds a thread for the item that was just published.
-    pub(crate) fn announce(self: &Arc<Self>, seq: u64) {
+    fn announce(self: &Arc<Self>, seq: u64) {
         // Pairs with the fences in `Staffing`, `pass_on` and `Signal::arm`.
         store_load_fence();
         let limit = self.worker_limit();

@@ -67,10 +67,16 @@ impl<T> Producer<T> {
 
     #[inline]
     pub(crate) fn push(&mut self, item: T) {
+        let seq = self.publish(item);
+        self.flow().announce_if_asked(seq);
+    }
+
+    #[inline]
+    fn publish(&mut self, item: T) -> u64 {
         self.writer.push(item);
         // Pairs with the heavy barrier in `Flow::try_end_watch`.
         barrier::light();
-        self.announce_if_asked();
+        self.tail() - 1
     }
 
     /// Pushes items for as long as [`is_open`](Self::is_open) holds. Returns false if they run out.
@@ -93,16 +99,9 @@ impl<T> Producer<T> {
             attention.get() == 0
         });
         if !ran_out {
-            self.announce_if_asked();
+            self.flow().announce_if_asked(self.tail() - 1);
         }
         !ran_out
-    }
-
-    #[inline]
-    fn announce_if_asked(&self) {
-        if self.flow().attention.has_any(Attention::ANNOUNCE) {
-            self.flow().announce(self.tail() - 1);
-        }
     }
 
     /// For a caller that is about to wait for this very item, and so will find it a thread.
@@ -154,13 +153,19 @@ impl<T> Producer<T> {
 
     #[inline]
     pub(crate) fn try_push(&mut self, item: T) -> Attempt<T> {
+        self.try_publish(item)
+            .map(|seq| self.flow().announce_if_asked(seq))
+    }
+
+    /// Returns the item's number, which the caller must announce.
+    #[inline]
+    pub(crate) fn try_publish(&mut self, item: T) -> Result<u64, (T, Refusal)> {
         if !self.is_open() {
             if let Err(refusal) = self.admit(&item) {
                 return Err((item, refusal));
             }
         }
-        self.push(item);
-        Ok(())
+        Ok(self.publish(item))
     }
 
     fn admit(&mut self, item: &T) -> Result<(), Refusal> {

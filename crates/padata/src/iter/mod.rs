@@ -84,9 +84,10 @@ struct FeederCall {
 
 impl Drop for FeederCall {
     fn drop(&mut self) {
-        self.job
-            .iter()
-            .for_each(|job| self.flow.pool.feeders.retract(job));
+        let pool = &self.flow.pool;
+        if let Some(job) = self.job.as_ref().filter(|_| pool.process.is_current()) {
+            pool.feeders.retract(job);
+        }
     }
 }
 
@@ -261,8 +262,14 @@ where
         }
         // Until the feeder wakes, which a short input never waits for, this thread reads. With
         // nothing in flight, no result can be held up if the source blocks.
-        if helps && feed.producer.is_drained() && feed.producer.reserve().is_ok() {
+        let has_no_feeder = self.feeder.job.is_none();
+        if (helps || has_no_feeder) && feed.producer.is_drained() && feed.producer.reserve().is_ok()
+        {
             feed.guarded(|feed| feed.next().map(|item| feed.producer.push_for_self(item)));
+            if has_no_feeder {
+                // The caller may not be about to wait.
+                flow.call_worker();
+            }
         }
     }
 

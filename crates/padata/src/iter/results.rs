@@ -74,6 +74,9 @@ impl<U> Results<U> {
 
 impl<U> Drop for Results<U> {
     fn drop(&mut self) {
+        if !self.flow.pool.process.is_current() {
+            return;
+        }
         self.shut_down();
         // A stage's panic is not raised, since the consumer never asked for that item.
         self.flow

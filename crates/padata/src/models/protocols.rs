@@ -240,7 +240,7 @@ fn a_signal_wakes_every_level_that_was_reached() {
             thread::spawn(move || {
                 let (signal, reached) = &*shared;
                 while reached.load(Relaxed) < level {
-                    let parker = Parker::new();
+                    let parker = Parker::default();
                     let armed = signal.arm(level, parker.waker());
                     if reached.load(Relaxed) < level {
                         parker.park(None);

@@ -39,6 +39,7 @@ where
     ) -> Launched<'scope, T, K::Receipt> {
         let settings = self.settings;
         let instance = settings.instance.unwrap_or_else(Instance::global);
+        instance.pool.check_process();
         let lanes = instance
             .pool
             .max_threads

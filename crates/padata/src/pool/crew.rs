@@ -100,10 +100,6 @@ impl Crew {
         self.unlock(state);
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
-        self.state.lock().threads.is_empty()
-    }
-
     /// Threads asleep, and jobs queued.
     pub(crate) fn load(&self) -> (usize, usize) {
         let state = self.state.lock();
@@ -182,7 +178,7 @@ impl Crew {
     }
 
     fn serve(self: Arc<Self>, index: usize) {
-        let parker = Parker::new();
+        let parker = Parker::default();
         let mut place = self.placement.place_thread(self.duty, index);
         let mut state = self.state.lock();
         state.waking -= 1;

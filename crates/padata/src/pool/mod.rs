@@ -12,6 +12,7 @@ pub(crate) use placement::{Placement, Rights, Side, with_process_affinity};
 
 use crate::error::ConfigError;
 use cpukit::affinity::Cpus;
+use cpukit::fork::Process;
 use cpukit::sync::{Mutex, Relaxed};
 use cpukit::unwind;
 use std::ops::Deref;
@@ -33,6 +34,7 @@ pub(crate) struct Pool {
     threads: AtomicUsize,
     cpus: AtomicUsize,
     resizing: Mutex<()>,
+    pub(crate) process: Process,
 }
 
 impl Pool {
@@ -45,6 +47,15 @@ impl Pool {
         self.cpus.load(Relaxed)
     }
 
+    /// Its threads are not in a forked child, and would be waited for without end.
+    #[inline]
+    pub(crate) fn check_process(&self) {
+        assert!(
+            self.process.is_current(),
+            "a padata instance or pipeline from before `fork` cannot be used in the child"
+        );
+    }
+
     /// Starts any workers that are missing, and the monitor.
     pub(crate) fn start(&self) -> Result<(), ConfigError> {
         self.workers.fill().map_err(ConfigError::Spawn)?;
@@ -54,6 +65,7 @@ impl Pool {
     }
 
     pub(crate) fn set_cpus(&self, side: Side, cpus: Cpus) -> Result<(), ConfigError> {
+        self.check_process();
         let _in_order = self.resizing.lock();
         let usable = self.placement.set(side, cpus)?;
         if side == Side::Parallel {
@@ -103,6 +115,7 @@ impl PoolOwner {
             threads: AtomicUsize::new(threads),
             cpus: AtomicUsize::new(cpus),
             resizing: Mutex::default(),
+            process: Process::current(),
         })))
     }
 }
@@ -117,6 +130,9 @@ impl Deref for PoolOwner {
 
 impl Drop for PoolOwner {
     fn drop(&mut self) {
+        if !self.process.is_current() {
+            return;
+        }
         let mut threads = self.workers.close();
         threads.extend(self.serial.close());
         threads.extend(self.monitor.close());

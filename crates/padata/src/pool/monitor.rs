@@ -76,7 +76,7 @@ impl Monitor {
     }
 
     fn run(&self, placement: &Placement) {
-        let parker = Parker::new();
+        let parker = Parker::default();
         let mut watched = Vec::new();
         let mut generation = placement.place_monitor();
         for ticks in 1.. {

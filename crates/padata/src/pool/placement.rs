@@ -56,7 +56,7 @@ pub(super) fn parallelism() -> usize {
     if cfg!(loom) {
         return 2;
     }
-    std::thread::available_parallelism().map_or(1, |count| count.get().min(MAX_THREADS))
+    affinity::parallelism().min(MAX_THREADS)
 }
 
 impl Placement {

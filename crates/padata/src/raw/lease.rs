@@ -82,7 +82,7 @@ impl<A, R> Lease<'_, A, R> {
             // `&mut self` excludes other calls.
             Ok(shared
                 .call
-                .with_mut(|call| unsafe { (*call).as_mut().unwrap_unchecked() }(argument)))
+                .with_mut(|call| unsafe { (*call).as_mut() }.expect("it is not revoked")(argument)))
         };
         shared.inside.store(false, Release);
         result

@@ -293,7 +293,7 @@ impl<T> Intake<T> {
 
 impl<T, S, E> Drop for ScopedStream<'_, T, S, E> {
     fn drop(&mut self) {
-        if self.flow.is_released() {
+        if !self.flow.pool.process.is_current() || self.flow.is_released() {
             return;
         }
         if self.flow.is_asynchronous() || self.flow.is_running_here() {

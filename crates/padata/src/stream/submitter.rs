@@ -17,7 +17,7 @@ use std::time::Duration;
 /// [`Stopped`](SubmitError::Stopped).
 pub struct Submitter<T> {
     pub(super) flow: Arc<Flow>,
-    /// Never held while waiting or running a stage.
+    /// Never held while waiting, waking a thread or running a stage.
     producer: Arc<Mutex<Option<Producer<T>>>>,
 }
 
@@ -35,10 +35,11 @@ impl<T> Submitter<T> {
 
     #[inline]
     pub(super) fn attempt(&self, item: T) -> Attempt<T> {
-        match &mut *self.producer.lock() {
-            Some(producer) => producer.try_push(item),
+        let published = match &mut *self.producer.lock() {
+            Some(producer) => producer.try_publish(item),
             None => Err((item, Refusal::Stopped)),
-        }
+        };
+        published.map(|seq| self.flow.announce_if_asked(seq))
     }
 
     /// Adds an item. If the window is full, this waits, and may run stages meanwhile.

@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 /// Longer than waking an idle core takes.
 const LATE: u64 = 50 * MICROSECOND;
 
-/// Used by one producer at a time.
+/// Submitters that race here can only call a worker early or late.
 #[derive(Default)]
 pub(crate) struct Lateness {
     /// One more than the oldest item that was seen unclaimed, and when that was first seen.

@@ -131,7 +131,7 @@ pub(super) fn blocking(pool: &Arc<Shared>, size: usize, timeout: Option<Duration
 
 #[cold]
 fn park(mut turn: Turn<'_>, timeout: Option<Duration>) -> Outcome {
-    let (parker, deadline) = (Parker::new(), timeout.and_then(cpukit::clock::deadline));
+    let (parker, deadline) = (Parker::default(), timeout.and_then(cpukit::clock::deadline));
     loop {
         if let Poll::Ready(outcome) = turn.poll(&parker.waker()) {
             return outcome;

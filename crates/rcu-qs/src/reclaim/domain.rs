@@ -129,7 +129,7 @@ impl Domain {
     fn serve(&self) {
         // Whoever happened to start it may be pinned to a busy CPU.
         let _ = affinity::of_process().and_then(|cpus| affinity::restrict(&cpus));
-        let (parker, mut tick) = (Parker::new(), TICK);
+        let (parker, mut tick) = (Parker::default(), TICK);
         self.agenda.lock().thread = Some(parker.waker());
         loop {
             let is_moving = self.tend(self.collector.lock(), false);
