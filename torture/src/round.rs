@@ -100,12 +100,13 @@ impl Round {
     #[track_caller]
     pub fn granted<T>(&self, outcome: Result<T, impl Display>) -> Option<T> {
         if let Err(error) = &outcome {
-            const CAUSES: [&str; 5] = [
+            const CAUSES: [&str; 6] = [
                 "os error",
                 "too many open",
                 "in flight",
                 "not accepted",
                 "ulimit",
+                "membarrier",
             ];
             let (message, _) = (error.to_string(), REFUSALS.fetch_add(1, Relaxed));
             let is_clear = CAUSES.iter().any(|cause| message.contains(cause));

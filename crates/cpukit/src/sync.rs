@@ -42,6 +42,12 @@ pub fn store_load_fence() {
     backend::atomic::fence(Ordering::SeqCst);
 }
 
+/// Makes the relaxed loads before it acquire.
+#[inline]
+pub fn acquire_fence() {
+    backend::atomic::fence(Acquire);
+}
+
 /// A mutex without poisoning: panics in user code are caught, and reported instead.
 #[derive(Debug, Default)]
 pub struct Mutex<T>(backend::Mutex<T>);

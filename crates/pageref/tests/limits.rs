@@ -219,3 +219,26 @@ fn buffers_suit_direct_io_and_a_misaligned_read_says_why() {
         assert!(error.to_string().contains("the offset (1)"), "{error}");
     }
 }
+
+#[test]
+#[cfg(all(target_os = "linux", not(portable)))]
+fn under_mlockall_only_what_is_used_is_resident() {
+    testkit::in_own_process(|| {
+        let locked = || testkit::linux::bytes_of("/proc/self/smaps_rollup", "Locked");
+        // SAFETY: it changes no contents.
+        assert_eq!(unsafe { libc::mlockall(libc::MCL_FUTURE) }, 0);
+        let pool = Pool::builder()
+            .budget(4 << 20)
+            .backing(pageref::Backing::Base)
+            .thread_cache(0)
+            .build()
+            .unwrap();
+        for _ in 0..2 {
+            assert!(locked() < 1 << 20);
+            let buffer = pool.try_alloc_zeroed(2 << 20).unwrap();
+            assert!(locked() >= 2 << 20);
+            drop(buffer);
+            pool.trim();
+        }
+    });
+}

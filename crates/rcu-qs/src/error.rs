@@ -14,6 +14,12 @@ pub enum WaitError {
     /// The wait would never end.
     #[error("a deferred callback or destructor cannot wait for callbacks, since it is one of them")]
     InCallback,
+    /// Only `membarrier` can vouch for an idle thread that has come to rely on it.
+    #[error("the grace period cannot end: `membarrier` was allowed at first and is now refused")]
+    Sandboxed,
+    /// Its callbacks are the parent's to run.
+    #[error("the wait began before `fork`, and cannot go on in the child")]
+    Forked,
     /// The time ran out.
     #[error("timed out waiting for readers or callbacks")]
     TimedOut,

@@ -2,6 +2,8 @@
 //!
 //! There is no background thread here: `reclaim` and `barrier` run the code that it does.
 
+use crate::raw::pointer::Pointer;
+use crate::raw::{grace, local, registry};
 use crate::{Rcu, Reader, Section, Startup, barrier, defer, reclaim, synchronize};
 use cpukit::barrier::Kernel;
 use cpukit::sync::{OrderedArc, Relaxed, UnsafeCell};
@@ -281,4 +283,115 @@ fn a_callback_is_not_lost_as_its_queue_is_dismissed() {
         [first, second].into_iter().for_each(Life::assert_ended);
         other.join().unwrap();
     });
+}
+
+#[test]
+fn a_barrier_waits_for_a_callback_that_was_behind_anothers() {
+    check(Kernel::Lacking, 3, || {
+        let (first, second, section) = (Life::new(), Life::new(), Section::new());
+        defer(move || first.end());
+        end_later(second);
+        drop(section);
+        let other = thread::spawn(move || {
+            barrier().unwrap();
+            [first, second].into_iter().for_each(Life::assert_ended);
+        });
+        end_later(Life::new());
+        other.join().unwrap();
+        barrier().unwrap();
+    });
+}
+
+/// The reader learns of the store only through a later epoch, which another thread flags.
+#[test]
+fn a_flag_carries_earlier_epochs() {
+    replace_under(
+        Kernel::Lacking,
+        2,
+        &[
+            |cell| {
+                let mut reader = Reader::new();
+                thread::yield_now();
+                reader.quiescent();
+                reader.get(cell).0.read();
+            },
+            |_| grace::flag_readers(grace::begin()),
+        ],
+    );
+}
+
+#[test]
+fn a_section_that_nests_vouches_for_the_last() {
+    replace_under(
+        Kernel::Lacking,
+        3,
+        &[|cell| {
+            in_a_section(cell);
+            let _outer = Section::new();
+            in_a_section(cell);
+        }],
+    );
+}
+
+/// The loser of the race reads the winner's value, having seen only the pointer.
+#[test]
+fn a_swap_or_an_exchange_passes_on_a_new_value() {
+    type Cell = Pointer<loom::cell::Cell<u8>>;
+    let ways: [fn(&Cell, _, _) -> _; 2] = [
+        |cell, _, new| cell.swap(new),
+        |cell, expected, new| cell.compare_exchange(expected, new).ok()?,
+    ];
+    for exchange in ways {
+        check(Kernel::Lacking, 2, move || {
+            let value = OrderedArc::new(loom::cell::Cell::new(0));
+            let (cell, address) = (Arc::new(Cell::new(None)), OrderedArc::as_ptr(&value));
+            let writer = cell.clone();
+            let writer = thread::spawn(move || {
+                value.set(1);
+                exchange(&writer, std::ptr::null(), Some(value));
+            });
+            let old = exchange(&cell, address, None);
+            #[expect(unsafe_code)]
+            // SAFETY: there are no readers.
+            old.into_iter()
+                .for_each(|old| assert_eq!(unsafe { old.into_arc() }.get(), 1));
+            writer.join().unwrap();
+        });
+    }
+}
+
+/// Each user leaves the slot's words as it found them, so one that saw stale words would show.
+#[test]
+fn a_slot_passes_from_one_user_to_the_next() {
+    check(Kernel::Lacking, 3, || {
+        let (slot, turns) = (registry::claim(None, None), Life::new());
+        slot.give_up();
+        let take_a_turn = move || {
+            let claimed = registry::claim(None, None);
+            if std::ptr::eq(claimed, slot) {
+                turns.memory.with_mut(|_| ());
+            }
+            claimed.give_up();
+        };
+        let other = thread::spawn(take_a_turn);
+        take_a_turn();
+        other.join().unwrap();
+    });
+}
+
+/// As in a thread-local's destructor. Another thread takes the slot once it is free.
+#[test]
+fn a_read_outlives_its_claim() {
+    replace_under(
+        Kernel::Lacking,
+        2,
+        &[
+            |cell| {
+                let section = Section::new();
+                local::end_tenancy();
+                section.get(cell).0.read();
+            },
+            in_a_section,
+        ],
+    );
 }

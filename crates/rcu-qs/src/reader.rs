@@ -91,7 +91,7 @@ impl Reader {
     fn claim_slot() -> &'static Slot {
         let slot = registry::claim(
             LAST_READERS_SLOT.with(|last| last.get()),
-            Some(std::thread::current()),
+            cpukit::thread::current(),
         );
         LAST_READERS_SLOT.with(|last| last.set(Some(slot)));
         slot

@@ -5,18 +5,18 @@ use crate::raw::slot::Epoch;
 use crate::raw::{grace, local};
 use crate::reclaim::{Barrier, Domain, Goal, is_in_callback};
 use crate::{settings, stall};
-use cpukit::clock::{self, MICROSECOND};
+use cpukit::clock::{self, MICROSECOND, MILLISECOND};
+use cpukit::fork::Process;
 use std::future::poll_fn;
-use std::sync::atomic::{
-    AtomicBool,
-    Ordering::{Acquire, Release},
-};
-use std::sync::{Arc, Mutex, PoisonError};
+
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::task::{Poll, Waker};
 use std::time::Duration;
 
 /// About what it costs to sleep and be woken.
 const SPIN: u64 = 20 * MICROSECOND;
+/// A thread that is only between two reads shows itself within this.
+const WITHOUT_MEMBARRIER: u64 = 100 * MILLISECOND;
 /// A busy reader answers within these, so they are taken without reading the clock.
 const QUICK_LOOKS: usize = if cfg!(loom) { 0 } else { 16 };
 
@@ -27,7 +27,7 @@ const QUICK_LOOKS: usize = if cfg!(loom) { 0 } else { 16 };
 ///
 /// # Errors
 ///
-/// If one of those readers is on this thread.
+/// If one of those readers is on this thread, or a sandbox has [made the wait endless](WaitError::Sandboxed).
 #[doc(alias = "synchronize_rcu")]
 pub fn synchronize() -> Result<(), WaitError> {
     synchronize_timeout(Duration::MAX)
@@ -64,8 +64,9 @@ pub fn barrier_timeout(timeout: Duration) -> Result<(), WaitError> {
 
 /// Like [`barrier`], under any executor. The background thread runs the callbacks.
 pub fn barrier_async() -> impl Future<Output = Result<(), WaitError>> + Send {
-    let (barrier, grace_period) = (start_barrier(), GracePeriod::start());
-    async move { wait_async(grace_period, Some(barrier?)).await }
+    let (barrier, grace_period, process) =
+        (start_barrier(), GracePeriod::start(), Process::current());
+    async move { wait_async(grace_period, Some(barrier?), process).await }
 }
 
 fn start_barrier() -> Result<Barrier, WaitError> {
@@ -120,7 +121,7 @@ impl GracePeriod {
 
     /// See [`synchronize_async`].
     pub fn wait_async(&self) -> impl Future<Output = Result<(), WaitError>> + Send + use<> {
-        wait_async(*self, None)
+        wait_async(*self, None, Process::current())
     }
 
     fn look(&self, someone_waits: bool) -> bool {
@@ -133,6 +134,17 @@ impl GracePeriod {
             stall::check(self.target, waited);
         }
         is_over
+    }
+
+    /// How a wait for this and the barrier ends, if it does now.
+    fn outcome(&self, barrier: Option<&Barrier>) -> Option<Result<(), WaitError>> {
+        if self.look(true) {
+            return barrier.is_none_or(Barrier::try_finish).then_some(Ok(()));
+        }
+        let is_hopeless = clock::now() - self.began > WITHOUT_MEMBARRIER
+            && grace::holdouts(self.target, false).any(|(slot, _)| slot.reading_since().is_none())
+            && !cpukit::barrier::is_available();
+        is_hopeless.then_some(Err(WaitError::Sandboxed))
     }
 
     fn refuse_to_wait_for_self(&self) -> Result<(), WaitError> {
@@ -162,29 +174,33 @@ fn wait(target: Epoch, barrier: Option<&Barrier>, timeout: Duration) -> Result<(
     };
     let timeout = u64::try_from(timeout.as_nanos()).unwrap_or(u64::MAX);
     grace_period.refuse_to_wait_for_self()?;
-    while !(grace_period.look(true) && barrier.is_none_or(Barrier::try_finish)) {
+    loop {
+        if let Some(outcome) = grace_period.outcome(barrier) {
+            return outcome;
+        }
         match clock::now() - grace_period.began {
             waited if waited >= timeout => return Err(WaitError::TimedOut),
             ..SPIN if !cfg!(loom) => std::hint::spin_loop(),
             waited => clock::nap(waited, timeout - waited),
         }
     }
-    Ok(())
 }
 
 struct Awaited {
     grace_period: GracePeriod,
     barrier: Option<Barrier>,
-    reached: AtomicBool,
-    task: Mutex<Option<Waker>>,
+    progress: Mutex<Progress>,
+}
+
+#[derive(Default)]
+struct Progress {
+    outcome: Option<Result<(), WaitError>>,
+    task: Option<Waker>,
 }
 
 impl Awaited {
-    fn set_task(&self, task: Option<Waker>) -> Option<Waker> {
-        std::mem::replace(
-            &mut self.task.lock().unwrap_or_else(PoisonError::into_inner),
-            task,
-        )
+    fn progress(&self) -> MutexGuard<'_, Progress> {
+        self.progress.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
@@ -199,17 +215,21 @@ impl Goal for Awaited {
         self.grace_period.target
     }
     fn advance(&self) -> bool {
-        let reached =
-            self.grace_period.look(true) && self.barrier.as_ref().is_none_or(Barrier::try_finish);
-        if reached {
-            self.reached.store(true, Release);
-            self.set_task(None).into_iter().for_each(Waker::wake);
-        }
-        reached
+        let Some(outcome) = self.grace_period.outcome(self.barrier.as_ref()) else {
+            return false;
+        };
+        self.progress().outcome = Some(outcome);
+        let task = self.progress().task.take();
+        task.into_iter().for_each(Waker::wake);
+        true
     }
 }
 
-async fn wait_async(grace_period: GracePeriod, barrier: Option<Barrier>) -> Result<(), WaitError> {
+async fn wait_async(
+    grace_period: GracePeriod,
+    barrier: Option<Barrier>,
+    process: Process,
+) -> Result<(), WaitError> {
     grace::flag_readers(grace_period.target);
     if barrier.is_none() && grace_period.look(true) {
         return Ok(());
@@ -217,14 +237,18 @@ async fn wait_async(grace_period: GracePeriod, barrier: Option<Barrier>) -> Resu
     let awaited = Arc::new(Awaited {
         grace_period,
         barrier,
-        reached: false.into(),
-        task: None.into(),
+        progress: Mutex::default(),
     });
     let mut is_pursued = false;
     poll_fn(|context| {
-        awaited.set_task(Some(context.waker().clone()));
-        if awaited.reached.load(Acquire) {
-            return Poll::Ready(Ok(()));
+        if !process.is_current() {
+            return Poll::Ready(Err(WaitError::Forked));
+        }
+        // A waker is foreign code, so it is cloned and dropped outside the lock.
+        let task = context.waker().clone();
+        let _previous = awaited.progress().task.replace(task);
+        if let Some(outcome) = awaited.progress().outcome {
+            return Poll::Ready(outcome);
         }
         grace_period.refuse_to_wait_for_self()?;
         if awaited.barrier.is_some() && is_in_callback() {

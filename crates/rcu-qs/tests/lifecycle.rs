@@ -161,3 +161,60 @@ fn everything_but_prompt_drops_works_when_no_thread_can_be_started() {
         assert!(matches!(Startup::new().init(), Err(StartupError::Spawn(_))));
     });
 }
+
+#[test]
+fn with_no_thread_one_cells_leftover_does_not_block_anothers_drops() {
+    in_own_process(|| {
+        refuse_new_threads();
+        let (rare_drops, drops) = (Counter::default(), Counter::default());
+        let (rare, busy) = (Rcu::new(counted(&rare_drops)), Rcu::new(counted(&drops)));
+        Kind::Section.read(&rare, |_| rare.store(counted(&Counter::default())));
+        (0..20_000).for_each(|_| busy.store(counted(&drops)));
+        assert!(drops.get() > 18_000 && rare_drops.get() == 0);
+        barrier().unwrap();
+        assert_eq!(
+            (drops.get(), rare_drops.get(), stats().backlog),
+            (20_000, 1, 0)
+        );
+    });
+}
+
+#[test]
+fn a_wait_that_a_late_sandbox_makes_endless_is_an_error() {
+    in_own_process(|| {
+        Startup::new().init().unwrap();
+        with_an_idle_reader(|| {
+            refuse_system_calls_everywhere(&[libc::SYS_membarrier]);
+            assert_eq!(synchronize(), Err(WaitError::Sandboxed));
+            assert_eq!(block_on(barrier_async()), Err(WaitError::Sandboxed));
+        });
+        assert_eq!(synchronize_timeout(PATIENCE), Ok(()));
+    });
+}
+
+#[test]
+fn an_async_wait_does_not_cross_a_fork() {
+    in_own_process(|| {
+        let waiting = barrier_async();
+        in_a_fork(|| assert_eq!(block_on(waiting), Err(WaitError::Forked)));
+    });
+}
+
+#[test]
+fn a_c_librarys_key_destructor_may_read() {
+    extern "C" fn at_exit(_: *mut libc::c_void) {
+        drop((Reader::new(), Section::new()));
+    }
+    let set_key = || {
+        let mut key = 0;
+        // SAFETY: the key is made before it is set, and its value is never followed.
+        unsafe {
+            assert_eq!(libc::pthread_key_create(&mut key, Some(at_exit)), 0);
+            libc::pthread_setspecific(key, std::ptr::dangling());
+        }
+    };
+    in_own_process(|| {
+        thread::spawn(set_key).join().unwrap();
+        synchronize_timeout(PATIENCE).unwrap();
+    });
+}

@@ -121,12 +121,20 @@ impl Builder {
     /// Does not wait for the listener to accept. Until it has, messages of up to 64 KiB can be sent,
     /// and are delivered even if the listener's limit is lower.
     pub fn connect(&self, path: impl AsRef<Path>) -> Result<Port> {
-        let path = path.as_ref();
+        self.connect_by(path.as_ref(), |path| {
+            UnixStream::connect(path).map(OwnedFd::from)
+        })
+    }
+
+    pub(crate) fn connect_by(
+        &self,
+        path: &Path,
+        dial: fn(&Path) -> std::io::Result<OwnedFd>,
+    ) -> Result<Port> {
         let mut attempts = 1..CONNECT_ATTEMPTS;
         loop {
-            match self.connect_over(
-                UnixStream::connect(path).map_err(|error| at_path("connect to", path, error))?,
-            ) {
+            match self.connect_over(dial(path).map_err(|error| at_path("connect to", path, error))?)
+            {
                 Err(Error::Refused) if attempts.next().is_some() => {}
                 done => return done,
             }

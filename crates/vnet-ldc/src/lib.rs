@@ -2,6 +2,11 @@
 #![cfg(target_os = "linux")]
 #![deny(unsafe_code)]
 
+#[cfg(not(target_pointer_width = "64"))]
+compile_error!(
+    "vnet-ldc needs a 64-bit target, where a word of read-only memory can be loaded atomically"
+);
+
 mod builder;
 mod device;
 mod error;

@@ -60,7 +60,7 @@ impl Drop for Name {
     }
 }
 
-fn stream_socket() -> io::Result<OwnedFd> {
+pub(crate) fn stream_socket() -> io::Result<OwnedFd> {
     Ok(net::socket_with(
         AddressFamily::UNIX,
         SocketType::STREAM,
@@ -204,7 +204,13 @@ impl Listener {
                 Ok(port) => return Ok(Ok(port)),
                 // As when another listener looks whether this one is alive.
                 Err(Error::Closed) => {}
-                Err(error) => log::warn!("dropped a client: {error}"),
+                Err(error) => {
+                    log::warn!("dropped a client: {error}");
+                    if matches!(error, Error::Io(_)) {
+                        // If no client could be served, the fault is this process's.
+                        self.builder.pair()?;
+                    }
+                }
             }
         }
         Ok(Err(true))

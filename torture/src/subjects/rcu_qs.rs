@@ -104,15 +104,15 @@ impl World {
 
     fn replace_and_wait(&self, round: &mut Round) {
         let old = self.cell(round).swap(element(round, false));
-        match round.rng.u8(..5) {
+        let waited = match round.rng.u8(..5) {
             0 => rcu_qs::synchronize(),
             1 => rcu_qs::barrier(),
             2 => pollster::block_on(rcu_qs::synchronize_async()),
             3 => pollster::block_on(rcu_qs::barrier_async()),
             _ => GracePeriod::start().wait(),
-        }
-        .unwrap();
-        old.is_expired.store(true, Relaxed);
+        };
+        old.is_expired
+            .fetch_or(round.granted(waited).is_some(), Relaxed);
     }
 
     fn write(&self, round: &mut Round) {

@@ -16,7 +16,7 @@ const GLANCE: Duration = Duration::from_millis(250);
 static SITE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x)
         \b(?<ordering>Acquire|Release|AcqRel|SeqCst)\b
-        | \b(?<fence>store_load_fence | (cpukit::)?barrier::(light|free|heavy) | membarrier::barrier
+        | \b(?<fence>(store_load|acquire)_fence | (cpukit::)?barrier::(light|free|heavy) | membarrier::barrier
             | (\w+\.)*light\.(barrier|heavy))\b(?<call>\(\))?";
     Regex::new(pattern).expect("it is valid")
 });

@@ -33,7 +33,7 @@ impl Block {
     /// Takes the last `size` bytes, if that leaves any.
     pub(crate) fn cut_last(&mut self, size: usize) -> Option<Self> {
         self.size = self.size.checked_sub(size).filter(|&left| left > 0)?;
-        // SAFETY: the offset is inside the block.
-        Some(Self::new(unsafe { self.start.0.add(self.size) }, size))
+        let start = NonNull::new(self.start.0.as_ptr().wrapping_add(self.size))?;
+        Some(Self::new(start, size))
     }
 }

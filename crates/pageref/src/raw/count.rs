@@ -87,7 +87,7 @@ impl Count {
     pub(super) fn make_root(&self, window: Window) -> bool {
         let marked =
             |word| (handles(word) != 0).then_some(word & !NOT_A_ROOT | (window as u64) << 32);
-        self.0.fetch_update(Acquire, Acquire, marked).is_ok()
+        self.0.fetch_update(Relaxed, Acquire, marked).is_ok()
     }
 
     /// Takes the only handle on a root that `may` be taken, which shuts out tickets. [`get`](Self::get) undoes it.

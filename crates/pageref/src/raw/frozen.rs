@@ -63,9 +63,9 @@ impl Frozen {
     /// `None` if it is out of range.
     #[inline]
     fn locate(&self, range: Range<usize>) -> Option<(NonNull<u8>, usize)> {
-        let len = self.bytes().get(range.clone())?.len();
-        // SAFETY: it is in range.
-        Some((unsafe { self.start.add(range.start) }, len))
+        let part = self.bytes().get(range)?;
+        // The slice's own pointer could not be written through after a thaw.
+        Some((self.start.with_addr(NonNull::from(part).addr()), part.len()))
     }
 
     /// `None` if it is out of range.

@@ -13,8 +13,7 @@ pub(super) struct Home(NonNull<Shared>);
 impl Home {
     #[inline]
     pub(super) fn of(pool: &Arc<Shared>) -> Self {
-        // SAFETY: an `Arc` is never null.
-        Self(unsafe { NonNull::new_unchecked(Arc::as_ptr(pool).cast_mut()) })
+        Self(NonNull::new(Arc::as_ptr(pool).cast_mut()).expect("an `Arc` is never null"))
     }
 
     /// # Safety

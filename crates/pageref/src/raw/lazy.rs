@@ -1,6 +1,6 @@
 //! A box that the first user fills. Unlike `OnceLock` it is one word, never waits, and loom can see it.
 
-use cpukit::sync::{AcqRel, Acquire, AtomicPtr, Relaxed};
+use cpukit::sync::{Acquire, AtomicPtr, Relaxed, Release};
 use std::marker::PhantomData;
 
 #[derive(Debug)]
@@ -25,7 +25,7 @@ impl<T: Send + Sync> LazyBox<T> {
     #[cold]
     fn fill(&self, init: impl FnOnce() -> T) -> &T {
         let fresh = Box::into_raw(Box::new(init()));
-        let race = (self.0).compare_exchange(std::ptr::null_mut(), fresh, AcqRel, Acquire);
+        let race = (self.0).compare_exchange(std::ptr::null_mut(), fresh, Release, Acquire);
         // SAFETY: both pointers came from boxes, and nobody else has seen the loser's.
         unsafe {
             &*race.map(|_| fresh).unwrap_or_else(|winner| {

@@ -3,6 +3,8 @@
 //! A byte of a pool is in exactly one place: the store, a thread's cache, a [`Writable`] that has a
 //! whole block, or a compound. A compound's bytes are shared out among [`Writable`]s, which never
 //! overlap anything, and [`Frozen`]s, which nothing writes. `compound.rs` has the counting.
+//!
+//! `store` and `pool` have no `unsafe`, but are trusted to give out each byte once, from its own pool.
 
 #![expect(unsafe_code)]
 

@@ -9,7 +9,7 @@ use std::ptr::NonNull;
 pub(crate) use imp::{huge_bytes_in, hugetlb_pages, transparent_huge_page_size};
 
 /// Whether pages of a mapping can be given back.
-pub(crate) const CAN_TRIM: bool = cfg!(target_os = "linux");
+pub(crate) const CAN_TRIM: bool = cfg!(all(target_os = "linux", not(portable)));
 
 pub(crate) fn page_size() -> usize {
     #[cfg(unix)]
@@ -18,24 +18,38 @@ pub(crate) fn page_size() -> usize {
     4096
 }
 
+fn map(len: usize) -> io::Result<MmapRaw> {
+    Ok(MmapOptions::new()
+        .len(len)
+        .no_reserve_swap()
+        .map_anon()?
+        .into())
+}
+
 /// Private, anonymous memory. Ranges are of addresses.
 #[derive(Debug)]
 pub(crate) struct Mapping {
     raw: MmapRaw,
     usable: Range<usize>,
+    /// Whether the process locks every new mapping.
+    is_locked: bool,
 }
 
 impl Mapping {
     /// Has spare bytes at its end, so two are never adjacent. Only whole multiples of `align` may get
     /// huge pages, and only if it is over the page size.
     pub(crate) fn new(size: usize, align: usize) -> io::Result<Self> {
-        let mut options = MmapOptions::new();
-        let options = options.len(size.saturating_add(align)).no_reserve_swap();
-        let raw = MmapRaw::from(options.map_anon()?);
+        let locked = imp::map_locked(size.saturating_add(align))?;
+        let is_locked = locked.is_some();
+        let raw = locked.map_or_else(|| map(size.saturating_add(align)), Ok)?;
         imp::allow_huge_pages(raw.as_mut_ptr(), raw.len(), false);
         let start = raw.as_ptr().addr().next_multiple_of(align);
         let usable = start..start + size;
-        let mapping = Self { raw, usable };
+        let mapping = Self {
+            raw,
+            usable,
+            is_locked,
+        };
         if align > page_size() {
             mapping.allow_huge_pages(start..start + size - size % align, true);
         }
@@ -46,7 +60,11 @@ impl Mapping {
     pub(crate) fn hugetlb(size: usize) -> io::Result<Self> {
         let raw = MmapRaw::from(MmapOptions::new().len(size).huge(None).map_anon()?);
         let usable = raw.as_ptr().addr()..raw.as_ptr().addr() + size;
-        Ok(Self { raw, usable })
+        Ok(Self {
+            raw,
+            usable,
+            is_locked: false,
+        })
     }
 
     pub(crate) fn usable(&self) -> Range<usize> {
@@ -82,19 +100,45 @@ impl Mapping {
         imp::deactivate(self.pointer(&page), page.len());
     }
 
-    /// The caller vouches that these pages are free. Any lock on them is left over, and ends.
+    /// The caller vouches that these pages are free. A user's own lock on them is left over, and ends.
     #[must_use]
     pub(crate) fn discard(&self, pages: Range<usize>) -> bool {
         // SAFETY: they are mapped, and nobody has them.
-        unsafe { imp::discard(self.pointer(&pages), pages.len()) }
+        let discarded = unsafe { imp::discard(self.pointer(&pages), pages.len()) };
+        if self.is_locked {
+            imp::lock_when_touched(self.pointer(&pages), pages.len());
+        }
+        discarded
     }
 }
 
-#[cfg(target_os = "linux")]
+#[cfg(all(target_os = "linux", not(portable)))]
 mod imp {
-    use rustix::mm::{Advice, madvise};
+    use memmap2::{MmapRaw, RemapOptions};
+    use rustix::mm::{Advice, MlockFlags, madvise, mlock_with};
     use std::fs::read_to_string;
     use std::io;
+
+    /// `None` unless the process is under `mlockall`, which makes all of a new mapping resident. This one
+    /// starts as a page, and grows once it is locked only where it is touched.
+    pub(super) fn map_locked(len: usize) -> io::Result<Option<MmapRaw>> {
+        let mut raw = super::map(1)?;
+        // SAFETY: nobody else has the page.
+        if unsafe { madvise(raw.as_mut_ptr().cast(), 1, Advice::LinuxDontNeed) }
+            != Err(rustix::io::Errno::INVAL)
+        {
+            return Ok(None);
+        }
+        lock_when_touched(raw.as_mut_ptr(), 1);
+        // SAFETY: it is anonymous, so it has no end of file to pass.
+        unsafe { raw.remap(len, RemapOptions::new().may_move(true)) }?;
+        Ok(Some(raw))
+    }
+
+    pub(super) fn lock_when_touched(start: *mut u8, len: usize) {
+        // SAFETY: it changes no contents.
+        let _ = unsafe { mlock_with(start.cast(), len, MlockFlags::ONFAULT) };
+    }
 
     pub(super) fn allow_huge_pages(start: *mut u8, len: usize, allow: bool) {
         let advice = [Advice::LinuxNoHugepage, Advice::LinuxHugepage][usize::from(allow)];
@@ -166,8 +210,13 @@ mod imp {
     }
 }
 
-#[cfg(not(target_os = "linux"))]
+#[cfg(any(not(target_os = "linux"), portable))]
 mod imp {
+    pub(super) fn map_locked(_: usize) -> std::io::Result<Option<memmap2::MmapRaw>> {
+        Ok(None)
+    }
+
+    pub(super) fn lock_when_touched(_: *mut u8, _: usize) {}
     pub(super) fn allow_huge_pages(_: *mut u8, _: usize, _: bool) {}
 
     pub(super) fn deactivate(_: *mut u8, _: usize) {}

@@ -89,13 +89,7 @@ impl Writable {
     /// Panics if there is no room.
     #[inline]
     pub(crate) fn append(&mut self, bytes: &[u8]) {
-        let room = self.spare()[..bytes.len()].as_mut_ptr();
-        // SAFETY: there is room, and it is borrowed exclusively.
-        unsafe {
-            bytes
-                .as_ptr()
-                .copy_to_nonoverlapping(room.cast(), bytes.len())
-        };
+        bytes::buf::UninitSlice::uninit(&mut self.spare()[..bytes.len()]).copy_from_slice(bytes);
         self.len += bytes.len();
     }
 

@@ -280,7 +280,7 @@ impl Pages {
     }
 }
 
-#[cfg(all(test, target_os = "linux", not(loom)))]
+#[cfg(all(test, target_os = "linux", not(loom), not(portable)))]
 mod tests {
     use crate::Pool;
 

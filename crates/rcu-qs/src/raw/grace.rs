@@ -14,7 +14,7 @@ type SharedEpoch = CachePadded<AtomicU64>;
 shared_static!(BEGUN: SharedEpoch = CachePadded::new(AtomicU64::new(FIRST_EPOCH)));
 // A `Reader` that has not seen this epoch is flagged as holding up a grace period.
 shared_static!(FLAGGED: SharedEpoch = CachePadded::new(AtomicU64::new(FIRST_EPOCH)));
-// Begun before a `membarrier` call that has returned.
+// Begun before a `membarrier` call that has returned. That call's fence and `poll`'s order it.
 shared_static!(FLUSHED: SharedEpoch = CachePadded::new(AtomicU64::new(FIRST_EPOCH)));
 shared_static!(PASSED: SharedEpoch = CachePadded::new(AtomicU64::new(FIRST_EPOCH)));
 
@@ -23,7 +23,7 @@ pub(crate) fn epoch() -> Epoch {
     BEGUN.load(Acquire)
 }
 
-/// Whoever sees the new epoch sees what this thread has unlinked.
+/// Whoever sees the new epoch, even as a flag, sees what was unlinked before it and before earlier ones.
 pub(crate) fn begin() -> Epoch {
     BEGUN.fetch_add(EPOCH_STEP, AcqRel) + EPOCH_STEP
 }
@@ -61,7 +61,7 @@ fn poll(target: Epoch) -> Result<(), Standing> {
     if passed() >= target {
         return Ok(());
     }
-    let (mut reached, flushed) = (epoch(), FLUSHED.load(Acquire));
+    let (mut reached, flushed) = (epoch(), FLUSHED.load(Relaxed));
     // Pairs with the fence that follows a reader's store, and the one in `Slot::stop_fencing`.
     store_load_fence();
     for slot in registry::slots() {
@@ -94,7 +94,7 @@ fn flush() -> bool {
     let begun = epoch();
     let flushed = cpukit::barrier::heavy();
     if flushed {
-        FLUSHED.fetch_max(begun, Release);
+        FLUSHED.fetch_max(begun, Relaxed);
         COUNTERS.membarriers.fetch_add(1, Relaxed);
     }
     flushed
@@ -107,7 +107,7 @@ pub(crate) fn holdouts(
     overdue: bool,
 ) -> impl Iterator<Item = (&'static Slot, Epoch)> {
     let behind = move || {
-        let flushed = FLUSHED.load(Acquire);
+        let flushed = FLUSHED.load(Relaxed);
         let reached = move |slot: &'static Slot| (slot, progress(slot, slot.standing(), flushed));
         registry::slots()
             .map(reached)

@@ -16,7 +16,10 @@ thread_cell!(
     /// The same slot, once its reads need no fence.
     UNFENCED: Option<&'static Slot> = None
 );
-thread_cell!(READS: u32 = 0);
+thread_cell!(
+    /// `None` on a thread that never stops fencing.
+    READS: Option<u32> = Some(0)
+);
 
 /// Gives up the thread's slot when the thread ends.
 struct Tenancy(Cell<Option<&'static Slot>>);
@@ -24,7 +27,7 @@ struct Tenancy(Cell<Option<&'static Slot>>);
 impl Tenancy {
     fn slot(&self) -> &'static Slot {
         let slot =
-            (self.0.get()).unwrap_or_else(|| registry::claim(None, Some(std::thread::current())));
+            (self.0.get()).unwrap_or_else(|| registry::claim(None, cpukit::thread::current()));
         self.0.set(Some(slot));
         slot
     }
@@ -48,26 +51,41 @@ pub(super) fn own_unfenced() -> Option<&'static Slot> {
 
 /// Gives `begin` a slot, and the barrier that must follow its store.
 fn with_slot<R>(begin: impl FnOnce(&'static Slot, fn()) -> R) -> R {
-    if let Some(slot) = own_unfenced() {
-        return begin(slot, barrier::free);
-    }
-    let Ok(slot) = TENANCY.try_with(Tenancy::slot) else {
-        // The thread is ending, so this read gets a slot to itself.
-        let slot = registry::claim(None, None);
-        let begun = begin(slot, store_load_fence);
-        slot.give_up();
-        return begun;
+    let own = own_unfenced().or_else(|| {
+        TENANCY
+            .try_with(Tenancy::slot)
+            .ok()
+            .inspect(|slot| count_fenced_read(slot))
+    });
+    // If the thread is ending, this read gets a slot to itself.
+    let slot = own.unwrap_or_else(|| registry::claim(None, None));
+    let begun = match own_unfenced() {
+        Some(_) => begin(slot, barrier::free),
+        None => begin(slot, store_load_fence),
     };
-    let reads = READS.with(|reads| reads.replace(reads.get().saturating_add(1)));
+    if own.is_none() {
+        slot.give_up();
+    }
+    begun
+}
+
+fn count_fenced_read(slot: &'static Slot) {
+    let Some(reads) = READS.with(Cell::get) else {
+        return;
+    };
+    READS.with(|count| count.set(Some(reads.saturating_add(1))));
     let may_stop_fencing = (reads >= FENCED_READS || barrier::is_free()) && MEMBARRIER.commit();
     if may_stop_fencing && barrier::is_free() {
         slot.stop_fencing();
         UNFENCED.with(|unfenced| unfenced.set(Some(slot)));
-        return begin(slot, barrier::free);
     } else if may_stop_fencing {
         barrier::accelerate();
     }
-    begin(slot, store_load_fence)
+}
+
+/// For a thread that is mostly idle, which every grace period would otherwise have to interrupt.
+pub(crate) fn always_fence() {
+    READS.with(|count| count.set(None));
 }
 
 /// Begins a section. The caller must [`leave`](Slot::leave) the slot on this thread.
@@ -94,9 +112,14 @@ fn enter_slowly() -> &'static Slot {
         Some(slot)
     });
     entered.unwrap_or_else(|| {
-        TENANCY.with(Tenancy::end);
+        end_tenancy();
         enter_slowly()
     })
+}
+
+/// The thread's next read gets another slot.
+pub(crate) fn end_tenancy() {
+    TENANCY.with(Tenancy::end);
 }
 
 /// The hazard that needs no more than [`barrier::free`], if it is free.

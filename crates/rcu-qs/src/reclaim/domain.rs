@@ -4,7 +4,7 @@ use super::backlog::{Backlog, Load};
 use super::entry::is_in_callback;
 use super::goals::{Goal, Goals};
 use super::queue::Queue;
-use crate::raw::grace;
+use crate::raw::{grace, local};
 use crate::settings::BACKGROUND_THREAD;
 use cpukit::affinity;
 use cpukit::clock::{self, MILLISECOND};
@@ -13,6 +13,7 @@ use cpukit::sync::{Mutex, MutexGuard, shared_static};
 use cpukit::thread::{self, Parker};
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::task::Waker;
 use std::time::Duration;
 
@@ -29,6 +30,7 @@ pub(crate) struct Domain {
     agenda: Mutex<Agenda>,
     /// Held by whoever is running other threads' entries.
     collector: Mutex<()>,
+    has_failed_to_start: AtomicBool,
 }
 
 #[derive(Default)]
@@ -56,6 +58,11 @@ impl Domain {
     pub(crate) fn get() -> &'static Self {
         shared_static!(DOMAIN: PerProcess<Domain> = PerProcess::new());
         DOMAIN.get_or_init(Self::default)
+    }
+
+    /// Whether writers are on their own.
+    pub(super) fn has_no_thread(&self) -> bool {
+        BACKGROUND_THREAD.is_off() || self.has_failed_to_start.load(Relaxed)
     }
 
     pub(super) fn queues(&self) -> Vec<Arc<Queue>> {
@@ -87,7 +94,7 @@ impl Domain {
         self.rouse(self.agenda.lock(), true)
     }
 
-    /// Cuts the background thread's tick short.
+    /// Cuts the background thread's tick short, or tries again to start it.
     pub(super) fn hurry(&'static self) {
         self.rouse(self.agenda.lock(), true);
     }
@@ -121,7 +128,9 @@ impl Domain {
 
     fn start(&'static self, agenda: &mut Agenda) -> io::Result<()> {
         agenda.retry_at = clock::now() + 10 * LONGEST_TICK;
-        thread::spawn("rcu-qs".into(), || self.serve())?;
+        let started = thread::spawn("rcu-qs".into(), || self.serve());
+        self.has_failed_to_start.store(started.is_err(), Relaxed);
+        started?;
         agenda.state = State::Awake;
         Ok(())
     }
@@ -129,6 +138,7 @@ impl Domain {
     fn serve(&self) {
         // Whoever happened to start it may be pinned to a busy CPU.
         let _ = affinity::of_process().and_then(|cpus| affinity::restrict(&cpus));
+        local::always_fence();
         let (parker, mut tick) = (Parker::default(), TICK);
         self.agenda.lock().thread = Some(parker.waker());
         loop {

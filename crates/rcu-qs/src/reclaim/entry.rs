@@ -18,7 +18,7 @@ pub(crate) fn is_in_callback() -> bool {
 }
 
 /// With the code that they run, this says which entries may be run by the call that adds another.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Kin(usize);
 
 impl Kin {
@@ -104,7 +104,7 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Family(Kin, usize);
 
 impl Family {
@@ -113,7 +113,12 @@ impl Family {
     #[inline]
     pub(super) fn includes(self, entry: &Entry) -> bool {
         let same_code = (entry.callback.as_ref()).is_none_or(|callback| callback.code() == self.1);
-        entry.kin == self.0 && same_code && self.0 != Kin::NONE
+        entry.kin == self.0 && same_code && self.may_be_run_by_writers()
+    }
+
+    #[inline]
+    pub(super) fn may_be_run_by_writers(self) -> bool {
+        self.0 != Kin::NONE
     }
 }
 

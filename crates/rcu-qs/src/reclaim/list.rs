@@ -1,11 +1,12 @@
 //! One thread's entries, oldest first: those that are ready, sealed batches, and the open batch.
 
 use super::backlog::{Backlog, Load};
+use super::domain::Domain;
 use super::entry::{Entry, Family};
 use crate::raw::callback::Callback;
 use crate::raw::slot::Epoch;
 use crate::raw::{grace, registry};
-use crate::settings::{self, BACKGROUND_THREAD};
+use crate::settings;
 use cpukit::clock::MICROSECOND;
 
 use std::collections::{BTreeMap, VecDeque, btree_map};
@@ -48,6 +49,9 @@ pub(super) struct List {
     guarded: BTreeMap<usize, Callback>,
     /// Whether any of those has been found guarded since [`mark_guarded`](Self::mark_guarded).
     newly_guarded: bool,
+    /// Ready entries that their writer could not run, and that would have blocked the rest.
+    stranded: BTreeMap<Family, Vec<Entry>>,
+    stranded_count: usize,
     weight: usize,
     reported: Load,
     /// Whether the domain has this list among those with work.
@@ -66,12 +70,12 @@ impl List {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.entries.is_empty() && self.guarded.is_empty()
+        self.entries.is_empty() && self.guarded.is_empty() && self.stranded.is_empty()
     }
 
     pub(super) fn load(&self) -> Load {
         Load {
-            count: self.entries.len(),
+            count: self.entries.len() + self.stranded_count,
             weight: self.weight,
         }
     }
@@ -113,6 +117,33 @@ impl List {
         self.head += 1;
         self.weight -= entry.weight;
         Some(entry.callback)
+    }
+
+    /// Moves every ready entry out of the way, to wait under its family.
+    pub(super) fn strand_ready(&mut self) {
+        let ready = (self.ready_end - std::mem::replace(&mut self.head, self.ready_end)) as usize;
+        for entry in self.entries.drain(..ready) {
+            if entry.callback.is_none() {
+                self.weight -= entry.weight;
+                continue;
+            }
+            self.stranded.entry(entry.family()).or_default().push(entry);
+            self.stranded_count += 1;
+        }
+    }
+
+    /// Those of the family, or all if none is given.
+    pub(super) fn take_stranded(&mut self, family: Option<Family>) -> Vec<Option<Callback>> {
+        let taken = match family {
+            None => Vec::from_iter(std::mem::take(&mut self.stranded).into_values().flatten()),
+            Some(family) if family.may_be_run_by_writers() => {
+                self.stranded.remove(&family).unwrap_or_default()
+            }
+            Some(_) => Vec::new(),
+        };
+        self.stranded_count -= taken.len();
+        self.weight -= taken.iter().map(|entry| entry.weight).sum::<usize>();
+        taken.into_iter().map(|entry| entry.callback).collect()
     }
 
     fn sealed_end(&self) -> u64 {
@@ -174,7 +205,7 @@ impl List {
             };
             let waited = now.saturating_sub(oldest.sealed_at);
             // With no background thread, this may be the last chance for a long time.
-            let is_last_chance = || !self.is_busy() && BACKGROUND_THREAD.is_off();
+            let is_last_chance = || !self.is_busy() && Domain::get().has_no_thread();
             let overdue = || waited >= settings::overdue(urgent) || is_last_chance();
             if !grace::is_over(oldest.target, overdue) {
                 break Some((oldest.target, waited));

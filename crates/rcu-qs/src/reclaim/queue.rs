@@ -3,6 +3,7 @@
 use super::domain::Domain;
 use super::entry::{self, Family};
 use super::list::List;
+use crate::raw::callback::Callback;
 use crate::raw::lock::{Lock, Locked};
 use crate::stall;
 use cpukit::clock;
@@ -40,12 +41,32 @@ impl Queue {
         let Some(callback) = list.pop(Some(family)) else {
             return false;
         };
+        self.run_as_owner(list, position, [callback]);
+        true
+    }
+
+    /// For an owner with no background thread: runs every ready entry of this family, even behind others.
+    #[cold]
+    pub(super) fn run_family(&self, mut list: Locked<'_, List>, family: Family) {
+        list.strand_ready();
+        let due = list.take_stranded(Some(family));
+        if !due.is_empty() {
+            self.run_as_owner(list, 0, due);
+        }
+    }
+
+    #[inline(always)]
+    fn run_as_owner(
+        &self,
+        list: Locked<'_, List>,
+        position: u64,
+        due: impl IntoIterator<Item = Option<Callback>>,
+    ) {
         // A barrier that sees this takes it as the end of the last one.
         self.running.store(position, Release);
         drop(list);
-        entry::run(callback);
+        due.into_iter().for_each(entry::run);
         self.running.store(NOTHING, Release);
-        true
     }
 
     /// Whether the owner is still running an entry from before `position`.
@@ -64,6 +85,7 @@ impl Queue {
             let wanted = position
                 .saturating_sub(list.head())
                 .min(MOST_AT_ONCE as u64);
+            due.append(&mut list.take_stranded(None));
             due.extend((0..wanted).map_while(|_| list.pop(None)));
             list.report_to(&self.domain.backlog);
             drop(list);

@@ -4,7 +4,7 @@ use super::entry::{Entry, Family, is_in_callback};
 use super::queue::Queue;
 use crate::error::Full;
 use crate::raw::{local, registry};
-use crate::settings::BACKGROUND_THREAD;
+
 use crate::stall;
 use crate::stats::COUNTERS;
 use cpukit::clock::{self, MICROSECOND, MILLISECOND};
@@ -83,18 +83,23 @@ fn end_batch(queue: &Arc<Queue>, family: Family, urgent: bool) {
     let (mut list, now) = (queue.list.lock(), clock::now());
     let tail = list.tail();
     list.seal_to(tail, now);
-    let leave_it = !list.enlisted && registry::count() > FEW_SLOTS && !BACKGROUND_THREAD.is_off();
+    let is_alone = queue.domain.has_no_thread();
+    let leave_it = !list.enlisted && registry::count() > FEW_SLOTS && !is_alone;
     let waiting = if leave_it {
         None
     } else {
         list.promote(now, urgent)
     };
     list.restart_clock(clock::now());
-    let run_all = urgent || !list.is_busy() || BACKGROUND_THREAD.is_off();
+    let run_all = urgent || !list.is_busy() || is_alone;
     while queue.run_one(list, family) && run_all {
         list = queue.list.lock();
     }
 
+    if is_alone {
+        queue.run_family(queue.list.lock(), family);
+        queue.domain.hurry();
+    }
     let mut list = queue.list.lock();
     list.report_to(&queue.domain.backlog);
     if (list.is_busy() || !list.is_empty()) && !std::mem::replace(&mut list.enlisted, true) {

@@ -2,16 +2,16 @@
 
 use rustix::thread::{MembarrierCommand, membarrier};
 use std::sync::atomic::AtomicBool;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 static IS_REGISTERING: AtomicBool = AtomicBool::new(false);
 static IS_REGISTERED: AtomicBool = AtomicBool::new(false);
 
-/// Whether other processes' barriers reach this one.
+/// Whether other processes' barriers reach this one. Registering orders every thread before it returns.
 #[inline]
 pub(crate) fn is_registered() -> bool {
-    cfg!(loom) || IS_REGISTERED.load(Acquire)
+    cfg!(loom) || IS_REGISTERED.load(Relaxed)
 }
 
 /// It blocks for milliseconds, so it gets a short-lived thread. Without that, the sender goes on fencing.
@@ -20,7 +20,7 @@ pub(crate) fn register() {
         let register = || {
             IS_REGISTERED.store(
                 membarrier(MembarrierCommand::RegisterGlobalExpedited).is_ok(),
-                Release,
+                Relaxed,
             )
         };
         drop(cpukit::thread::spawn("vnet-ldc-setup".into(), register));
@@ -35,5 +35,6 @@ pub(crate) fn try_barrier() -> bool {
 /// For a caller whose [`try_barrier`] has worked. If it has been forbidden since, this instead waits far
 /// longer than a store can stay in a CPU's buffer, and returns false.
 pub(crate) fn barrier() -> bool {
+    cpukit::sync::store_load_fence();
     try_barrier() || (std::thread::sleep(Duration::from_millis(1)), false).1
 }

@@ -8,9 +8,10 @@
 use crate::Result;
 use crate::error::violation;
 use cpukit::prefetch::{Intent, prefetch_line};
-use cpukit::sync::AtomicU64;
+use cpukit::sync::{AtomicU64, Relaxed, acquire_fence};
 use memmap2::{MmapOptions, MmapRaw};
 use rustix::fs::{self, MemfdFlags, SealFlags};
+use rustix::process::{Resource, getrlimit};
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -39,6 +40,14 @@ unsafe impl Sync for Region {}
 impl Region {
     /// Zeros, and the descriptor to give the peer.
     pub(crate) fn create(len: usize, access: Access) -> Result<(Self, OwnedFd)> {
+        // Past this limit the kernel kills the process.
+        if getrlimit(Resource::Fsize)
+            .current
+            .is_some_and(|limit| limit < len as u64)
+        {
+            let cause = format!("{len} bytes of shared memory are more than `ulimit -f` allows");
+            return Err(std::io::Error::other(cause).into());
+        }
         let fd = fs::memfd_create("vnet-ldc", MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
         fs::ftruncate(&fd, len as u64)?;
         let region = Self::map(&fd, len, Access::Write)?;
@@ -104,6 +113,14 @@ impl Region {
     #[cfg(loom)]
     pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
         self.shadow.word(offset)
+    }
+
+    /// Rust allows only relaxed loads from memory that is mapped read-only.
+    #[inline]
+    pub(crate) fn acquire(&self, offset: usize) -> u64 {
+        let word = self.word(offset).load(Relaxed);
+        acquire_fence();
+        word
     }
 
     /// Reads it exactly once.

@@ -101,6 +101,7 @@ Err(Errno::TOOMANYREFS) => Err(io::Error::other("this user has more file descrip
 
 /// For a wait that has begun.
 pub(crate) fn receive(socket: impl AsFd, wait: Wait) -> Result<(Packet, Vec<OwnedFd>)> {
+    let mut has_seen_end = false;
     // With no limit, one call both waits and reads.
     let mut flags = if wait == Wait::Forever && !cfg!(loom) {
         0
@@ -114,9 +115,12 @@ pub(crate) fn receive(socket: impl AsFd, wait: Wait) -> Result<(Packet, Vec<Owne
             Err(Error::Io(error)) => match error.kind() {
                 // A peer that left packets unread causes a reset, but its own packets are still there.
                 io::ErrorKind::Interrupted | io::ErrorKind::ConnectionReset => {}
+                io::ErrorKind::WouldBlock if has_seen_end => return Err(Error::Closed),
                 io::ErrorKind::WouldBlock => await_readable(socket.as_fd(), wait)?,
                 _ => return Err(error.into()),
             },
+            // The kernel looks for a packet and then for the end, so it can miss the last packet.
+            Err(Error::Closed) if !std::mem::replace(&mut has_seen_end, true) => {}
             done => return done,
         }
         flags = libc::MSG_DONTWAIT;
@@ -133,6 +137,7 @@ pub(crate) fn await_readable(fd: BorrowedFd<'_>, wait: Wait) -> Result<()> {
         timeout(wait).as_ref(),
     ) {
         Ok(_) | Err(Errno::INTR) => Ok(()),
+        Err(Errno::INVAL) => Err(io::Error::other("cannot wait while `ulimit -n` is zero").into()),
         Err(other) => Err(other.into()),
     }
 }
@@ -225,4 +230,27 @@ pub(crate) fn peer_credentials(socket: BorrowedFd<'_>) -> io::Result<libc::ucred
     (result == 0)
         .then_some(credentials)
         .ok_or_else(io::Error::last_os_error)
+}
+
+#[cfg(all(test, not(loom)))]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_packet_that_is_sent_just_before_the_end_is_received() {
+        let (give, senders) = std::sync::mpsc::channel::<OwnedFd>();
+        std::thread::spawn(|| {
+            senders
+                .into_iter()
+                .for_each(|far| send(far, Packet::START, &[]).unwrap())
+        });
+        let began = std::time::Instant::now();
+        while began.elapsed().as_millis() < 1000 {
+            let (near, far) = Socket::pair().unwrap();
+            give.send(far).unwrap();
+            let mut attempts = std::iter::repeat_with(|| receive(&near, Wait::Never));
+            let first = attempts.find(|attempt| !matches!(attempt, Err(Error::WouldBlock)));
+            assert_eq!(first.unwrap().unwrap().0, Packet::START);
+        }
+    }
 }

@@ -7,7 +7,7 @@ use super::layout::{BODY, POSTED, WORD};
 use crate::Result;
 use crate::error::violation;
 use crate::os::Region;
-use cpukit::sync::{Acquire, Mutex, Relaxed, Release};
+use cpukit::sync::{Mutex, Relaxed, Release};
 
 /// The receiver's side, which kept messages share.
 #[derive(Debug)]
@@ -25,7 +25,7 @@ fn entry(turn: u64, count: usize) -> usize {
 
 /// The offset of the buffer for the sender's use number `turn`, if it has been posted.
 fn posted_for(list: &Region, turn: u64, count: usize, size: usize) -> Result<Option<usize>> {
-    if list.word(POSTED).load(Acquire) <= turn {
+    if list.acquire(POSTED) <= turn {
         return Ok(None);
     }
     match list.word(entry(turn, count)).load(Relaxed) {

@@ -7,7 +7,7 @@ use crate::Result;
 use crate::error::violation;
 use crate::os::Region;
 use cpukit::prefetch::Intent;
-use cpukit::sync::{Acquire, Relaxed, Release};
+use cpukit::sync::{Relaxed, Release};
 
 #[derive(Debug)]
 pub(crate) struct Consumer {
@@ -70,7 +70,7 @@ impl Consumer {
 
     #[inline]
     pub(crate) fn look(&mut self) -> Result<()> {
-        self.learn_tail(self.peer.word(POSITION).load(Acquire))
+        self.learn_tail(self.peer.acquire(POSITION))
     }
 
     /// The word may lag behind a tail that came with file descriptors.

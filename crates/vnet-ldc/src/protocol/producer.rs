@@ -6,7 +6,7 @@ use crate::Result;
 use crate::error::violation;
 use crate::os::Region;
 use cpukit::prefetch::Intent;
-use cpukit::sync::{Acquire, Relaxed, Release};
+use cpukit::sync::{Relaxed, Release};
 
 /// The part of the ring past the tail whose lines are prefetched. The receiver may be watching the nearest.
 const AHEAD: u64 = 4096;
@@ -81,7 +81,7 @@ impl Producer {
         let Some(peer) = &self.peer else {
             return Ok(());
         };
-        let head = peer.word(POSITION).load(Acquire);
+        let head = peer.acquire(POSITION);
         if !(self.head..=self.tail).contains(&head) {
             return Err(violation!(
                 "its head is at {head}, outside {} to {}",

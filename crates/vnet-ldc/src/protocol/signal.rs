@@ -8,7 +8,7 @@
 
 use super::layout::SIGNAL;
 use crate::os::Region;
-use cpukit::sync::{Acquire, Relaxed, Release, store_load_fence};
+use cpukit::sync::{Relaxed, Release, store_load_fence};
 
 const STATE_BITS: u32 = 2;
 const STATE: u64 = (1 << STATE_BITS) - 1;
@@ -20,14 +20,11 @@ pub(crate) enum State {
     Streaming = 2,
 }
 
-/// Not a plain store, since after `fork` another process may drop its copy of this end at any time.
+/// The caller must fence after it stops. Not a plain store, since after `fork` another process may drop its copy of this end at any time.
 pub(crate) fn announce(own: &Region, state: State) {
     let step = u64::from(state == State::Stopped) << STATE_BITS;
     let next = |word: u64| Some((word & !STATE).wrapping_add(step) | state as u64);
     let _ = own.word(SIGNAL).fetch_update(Release, Relaxed, next);
-    if state == State::Stopped {
-        store_load_fence();
-    }
 }
 
 /// How often this end has stopped.
@@ -50,7 +47,7 @@ impl Ringer {
     /// Call it after moving the position. `is_enough` sees what the peer wrote before it stopped.
     pub(crate) fn is_due(&mut self, peer: &Region, is_enough: impl FnOnce() -> bool) -> bool {
         store_load_fence();
-        let word = peer.word(SIGNAL).load(Acquire);
+        let word = peer.acquire(SIGNAL);
         let is_due = word & STATE == State::Stopped as u64 && word != self.0 && is_enough();
         if is_due {
             self.0 = word;

@@ -13,6 +13,7 @@ use crate::protocol::signal::State;
 use crate::send::last_port_sent_on;
 use crate::{Result, Stats, Wait};
 
+use cpukit::sync::store_load_fence;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
 
@@ -245,6 +246,8 @@ impl End for Receiver {
         self.lane.announce(State::Stopped);
         if was_streaming {
             self.burst.has_membarrier = Some(membarrier::barrier());
+        } else {
+            store_load_fence();
         }
         self.burst.received_at_stop = self.stats.received;
     }

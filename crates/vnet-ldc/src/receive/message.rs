@@ -6,6 +6,7 @@ use super::Receiver;
 use crate::protocol::buffers::Lender;
 use crate::protocol::layout::Descriptor;
 use crate::{Error, Result};
+use cpukit::fork::Process;
 use std::mem::ManuallyDrop;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
@@ -158,7 +159,11 @@ impl<'a> Message<'a> {
             _ => Storage::Copy(this.to_vec()),
         };
         this.receiver.take(descriptor, true);
-        Kept { storage: kept, len }
+        Kept {
+            storage: kept,
+            len,
+            keeper: Process::current(),
+        }
     }
 }
 
@@ -174,6 +179,8 @@ impl Drop for Message<'_> {
 pub struct Kept {
     storage: Storage,
     len: usize,
+    /// A forked copy must not post the buffer again.
+    keeper: Process,
 }
 
 #[derive(Debug)]
@@ -235,7 +242,8 @@ impl Kept {
 
 impl Drop for Kept {
     fn drop(&mut self) {
-        if let Storage::Buffer(buffers, offset) = &self.storage {
+        if let (Storage::Buffer(buffers, offset), true) = (&self.storage, self.keeper.is_current())
+        {
             buffers.post(*offset);
         }
     }

@@ -11,6 +11,7 @@ use crate::protocol::packet::Packet;
 use crate::protocol::producer::{Place, Producer};
 use crate::protocol::signal::{self, Ringer, State};
 use crate::{Error, Limits, Result, Stats, Wait};
+use cpukit::sync::store_load_fence;
 use std::cell::Cell;
 use std::os::fd::{BorrowedFd, OwnedFd};
 use std::sync::Arc;
@@ -304,5 +305,6 @@ impl End for Sender {
     fn stop(&mut self) {
         self.producer.ask_to_wake_at(self.goal);
         self.lane.announce(State::Stopped);
+        store_load_fence();
     }
 }

@@ -50,7 +50,16 @@ impl Port {
 
     /// See [`Builder::connect`](crate::Builder::connect).
     pub async fn connect(path: impl AsRef<Path>) -> Result<Self> {
-        // It blocks while the listener's backlog is full.
+        let at_once = crate::Port::builder().connect_by(path.as_ref(), |path| {
+            let socket = crate::listener::stream_socket()?;
+            rustix::net::connect(&socket, &rustix::net::SocketAddrUnix::new(path)?)?;
+            Ok(socket)
+        });
+        match at_once {
+            Err(Error::Io(cause)) if cause.kind() == std::io::ErrorKind::WouldBlock => {}
+            done => return Self::new(done?),
+        }
+        // The listener's backlog is full, and only a blocking call can wait for room in it.
         let path = path.as_ref().to_owned();
         let connected = ::tokio::task::spawn_blocking(|| crate::Port::connect(path)).await;
         Self::new(connected.map_err(std::io::Error::from)??)
