@@ -8,6 +8,7 @@ pub mod pageref;
 pub mod rcu_qs;
 pub mod row;
 pub mod sampling;
+pub mod survey;
 pub mod table;
 #[cfg(target_os = "linux")]
 pub mod vnet_ldc;

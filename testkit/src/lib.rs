@@ -21,6 +21,18 @@ pub const PATIENCE: Duration = Duration::from_secs(30);
 /// Long enough for something that must not happen to have happened.
 pub const A_MOMENT: Duration = Duration::from_millis(30);
 
+/// Under the emulator that `TESTKIT_RUNNER` names, if it is set.
+pub fn this_program() -> Command {
+    let runner = std::env::var("TESTKIT_RUNNER").unwrap_or_default();
+    let mut words = runner
+        .split_whitespace()
+        .map(Into::into)
+        .chain([std::env::current_exe().unwrap()]);
+    let mut command = Command::new(words.next().unwrap());
+    command.args(words);
+    command
+}
+
 /// Runs the calling test again in a process of its own, and calls `test` there.
 pub fn in_own_process(test: impl FnOnce()) {
     const CHILD: &str = "TESTKIT_CHILD";
@@ -31,7 +43,7 @@ pub fn in_own_process(test: impl FnOnce()) {
         std::thread::current(),
         tempfile::NamedTempFile::new().unwrap(),
     );
-    let mut child = Command::new(std::env::current_exe().unwrap())
+    let mut child = this_program()
         .args([
             "--exact",
             "--include-ignored",

@@ -83,7 +83,7 @@ pub fn in_a_fork(child: impl FnOnce()) {
             libc::_exit(outcome.is_err().into());
         }
         let mut status = -1;
-        libc::waitpid(pid, &mut status, 0);
+        while libc::waitpid(pid, &mut status, 0) < 0 && *libc::__errno_location() == libc::EINTR {}
         status
     };
     assert_eq!(status, 0, "the forked child failed");

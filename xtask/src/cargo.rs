@@ -1,9 +1,23 @@
-//! Finding what cargo has built.
+//! Arguments for cargo, and finding what it has built.
 
 use anyhow::Result;
 use serde::Deserialize;
 use std::path::PathBuf;
 use xshell::Cmd;
+
+/// Every feature that needs no C library.
+pub const FEATURES: &str = "--features=padata/futures,vnet-ldc/tokio,vnet-ldc/bytes";
+
+pub fn libraries() -> Vec<String> {
+    (crate::CRATES.iter().chain(&["cpukit"]))
+        .map(|name| format!("--package={name}"))
+        .collect()
+}
+
+/// For the test harness.
+pub fn skipping(tests: &[&str]) -> Vec<String> {
+    tests.iter().map(|test| format!("--skip={test}")).collect()
+}
 
 #[derive(Deserialize)]
 struct Message {

@@ -6,13 +6,16 @@ use xshell::{Cmd, Shell, cmd};
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub struct Arguments {
-    /// `[CRATE] [--json] [--case TEXT]`
+    /// Build without optimisation, and measure only the interfaces. It must come first.
+    #[arg(long)]
+    debug: bool,
+    /// `[CRATE] [--json] [--interfaces] [--case TEXT]`
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     passed_on: Vec<String>,
 }
 
 /// Builds all that it runs, and returns the command that takes those arguments.
-pub fn command(shell: &Shell) -> Result<Cmd<'_>> {
+pub fn command(shell: &Shell, debug: bool) -> Result<Cmd<'_>> {
     cmd!(
         shell,
         "cargo build --release --package padata --example pgzip"
@@ -24,7 +27,7 @@ pub fn command(shell: &Shell) -> Result<Cmd<'_>> {
         .run()?;
     // One of micropool's dependencies declares a newer Rust than it needs.
     let options = [
-        "--release",
+        if debug { "--profile=dev" } else { "--release" },
         "--ignore-rust-version",
         "--package=benches",
         "--features=peers",
@@ -35,6 +38,9 @@ pub fn command(shell: &Shell) -> Result<Cmd<'_>> {
     Ok(cmd!(shell, "cargo run {options...} --bin compare --").quiet())
 }
 
-pub fn run(shell: &Shell, Arguments { passed_on }: &Arguments) -> Result<()> {
-    Ok(command(shell)?.args(passed_on).run()?)
+pub fn run(shell: &Shell, Arguments { debug, passed_on }: &Arguments) -> Result<()> {
+    Ok(command(shell, *debug)?
+        .args(debug.then_some("--interfaces"))
+        .args(passed_on)
+        .run()?)
 }

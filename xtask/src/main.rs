@@ -2,10 +2,13 @@
 
 mod cargo;
 mod compare;
+mod cross_check;
 mod loom_check;
 mod package_check;
 mod report;
+mod sanitize;
 mod tap_bridge;
+mod torture;
 mod vm_test;
 
 use clap::Parser;
@@ -19,6 +22,12 @@ const CRATES: [&str; 5] = ["padata", "mtjob", "rcu-qs", "pageref", "vnet-ldc"];
 enum Command {
     /// Runs the loom models against the shipped code.
     LoomCheck(loom_check::Arguments),
+    /// Gives each crate random work under stalls, panics, killed peers and restrictions.
+    Torture(torture::Arguments),
+    /// Runs the tests and a short torture under ASan, LSan and TSan.
+    Sanitize(sanitize::Arguments),
+    /// Builds with Rust 1.85 and for other systems, and tests on aarch64 and with the portable code.
+    CrossCheck(cross_check::Arguments),
     /// Measures each crate beside its peers, and prints a row for each target.
     Compare(compare::Arguments),
     /// Measures, and writes the tables and curves into `docs/performance`.
@@ -39,6 +48,9 @@ fn main() -> anyhow::Result<()> {
         Command::Compare(arguments) => compare::run(&shell, &arguments),
         Command::VmTest(arguments) => vm_test::run(&shell, &arguments),
         Command::Report(arguments) => report::run(&shell, &arguments),
+        Command::Torture(arguments) => torture::run(&shell, &arguments),
+        Command::Sanitize(arguments) => sanitize::run(&shell, &arguments),
+        Command::CrossCheck(arguments) => cross_check::run(&shell, &arguments),
         Command::PackageCheck => package_check::run(&shell),
         Command::TapBridge(arguments) => tap_bridge::run(&shell, &arguments),
     }

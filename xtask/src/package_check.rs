@@ -43,10 +43,7 @@ fn try_out(
 pub fn run(shell: &Shell) -> Result<()> {
     let (checkout, scratch) = (shell.current_dir().canonicalize()?, tempfile::tempdir()?);
     let (root, target) = (scratch.path(), scratch.path().join("target"));
-    let packages = CRATES
-        .iter()
-        .chain([&SHARED])
-        .flat_map(|name| ["--package", name]);
+    let packages = crate::cargo::libraries();
     cmd!(
         shell,
         "cargo package --quiet --allow-dirty --no-verify --target-dir {target} {packages...}"

@@ -72,7 +72,7 @@ pub fn run(shell: &Shell, Arguments { only, only_curves }: &Arguments) -> Result
     let hardware = hardware(shell)?;
     for name in names {
         if !only_curves {
-            let table = compare::command(shell)?.arg(name).read()?;
+            let table = compare::command(shell, false)?.arg(name).read()?;
             let source = format!(
                 "One run of `cargo xtask compare {name}`, by the [common method](../performance.md)"
             );

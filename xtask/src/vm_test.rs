@@ -1,4 +1,5 @@
-//! `cargo xtask vm-test`: runs each crate's `guest` tests in a QEMU guest with 8 CPUs on 2 nodes.
+//! `cargo xtask vm-test`: runs each crate's `guest` tests in a QEMU guest with 8 CPUs on 2 nodes, and then a
+//! short torture, with and without a quota of half a CPU.
 
 use crate::cargo;
 use anyhow::{Context, Result, ensure};
@@ -46,9 +47,10 @@ pub fn run(shell: &Shell, Arguments { only }: &Arguments) -> Result<()> {
     ))?;
     let tests = Vec::from_iter(tests.into_iter().filter(|test| is_wanted(test)));
 
+    let torture = crate::torture::build(shell)?;
     let _inside = shell.push_dir(shell.create_dir(DIRECTORY)?);
     let kernel = fetch_system(shell).context("cannot fetch the guest's kernel and shell")?;
-    pack_root(shell, &tests)?;
+    pack_root(shell, &tests, &torture, only.as_deref().unwrap_or_default())?;
     let machine = MACHINE.split_whitespace();
     let console = cmd!(
         shell,
@@ -93,13 +95,14 @@ fn fetch_system(shell: &Shell) -> Result<PathBuf> {
         .context("the package holds no kernel")
 }
 
-fn pack_root(shell: &Shell, tests: &[PathBuf]) -> Result<()> {
+fn pack_root(shell: &Shell, tests: &[PathBuf], torture: &Path, only: &str) -> Result<()> {
     shell.remove_path("root")?;
     let _inside = shell.push_dir(shell.create_dir("root")?);
     cmd!(shell, "mkdir dev proc sys tests tmp").quiet().run()?;
     shell.copy_file("../system/bin/busybox", "busybox")?;
     cmd!(shell, "cp {tests...} tests").quiet().run()?;
-    let needed = cmd!(shell, "ldd {tests...}").read()?;
+    shell.copy_file(torture, "torture")?;
+    let needed = cmd!(shell, "ldd {tests...} torture").read()?;
     let libraries = needed
         .split_whitespace()
         .filter(|word| word.starts_with('/') && !word.ends_with(':'));
@@ -118,7 +121,12 @@ fn pack_root(shell: &Shell, tests: &[PathBuf]) -> Result<()> {
             for test in /tests/*; do
                 $test --include-ignored --test-threads 1 --color never || verdict=
             done
-            echo $verdict
+            /torture {only} --seconds 3 --max-threads 32 || verdict=
+/busybox mkdir /sys/fs/cgroup/half
+echo 50000 100000 > /sys/fs/cgroup/half/cpu.max
+echo 0 > /sys/fs/cgroup/half/cgroup.procs || verdict=
+/torture {only} --seconds 1 --max-threads 8 || verdict=
+echo $verdict
             /busybox poweroff -f\n"
         ),
     )?;

@@ -2,6 +2,8 @@
 
 use anyhow::{Result, ensure};
 use benches::row::{self, Row};
+use benches::survey::{self, Fresh};
+use benches::table::Table;
 use clap::{Parser, ValueEnum};
 use std::collections::BTreeMap;
 
@@ -14,6 +16,20 @@ enum Crate {
     Pageref,
     VnetLdc,
     Gateway,
+}
+
+impl Crate {
+    fn interfaces(self) -> (fn(&mut Table<'_>), &'static [Fresh]) {
+        use benches::{mtjob, padata, pageref, rcu_qs, vnet_ldc};
+        match self {
+            Self::Padata => (padata::interfaces::compare, padata::interfaces::FRESH),
+            Self::Mtjob => (mtjob::interfaces::compare, mtjob::interfaces::FRESH),
+            Self::RcuQs => (rcu_qs::interfaces::compare, rcu_qs::interfaces::FRESH),
+            Self::Pageref => (pageref::interfaces::compare, pageref::interfaces::FRESH),
+            Self::VnetLdc => (vnet_ldc::interfaces::compare, vnet_ldc::interfaces::FRESH),
+            Self::Gateway => (|_| (), &[]),
+        }
+    }
 }
 
 /// Measures each crate beside its peers, and prints a row for each target.
@@ -29,6 +45,11 @@ struct Arguments {
     /// Measure only the cases whose name contains this text.
     #[arg(long, default_value = "", hide_default_value = true)]
     case: String,
+    /// Leave out the targets, and measure only each interface and growth.
+    #[arg(long)]
+    interfaces: bool,
+    #[arg(long, hide = true, num_args = 2, requires = "only")]
+    fresh: Vec<String>,
     #[arg(long, hide = true, num_args = 1.., requires = "only")]
     child: Vec<String>,
 }
@@ -39,7 +60,12 @@ fn main() -> Result<()> {
         json,
         case,
         child,
+        interfaces,
+        fresh,
     } = Arguments::parse();
+    if let (Some(name), [job, size]) = (only, &fresh[..]) {
+        return survey::run_fresh(name.interfaces().1, job, size.parse()?);
+    }
     match only.filter(|_| !child.is_empty()) {
         Some(Crate::Padata) => return benches::padata::child(&child),
         Some(Crate::RcuQs) => return benches::rcu_qs::child(&child),
@@ -58,6 +84,7 @@ fn main() -> Result<()> {
         .filter(|&&name| only.is_none_or(|only| only == name))
     {
         let rows = match name {
+            _ if interfaces => Vec::new(),
             Crate::Padata => benches::padata::compare(&case)?,
             Crate::Mtjob => benches::mtjob::compare(&case)?,
             Crate::RcuQs => benches::rcu_qs::compare(&case)?,
@@ -65,7 +92,12 @@ fn main() -> Result<()> {
             Crate::VnetLdc => benches::vnet_ldc::compare(&case)?,
             Crate::Gateway => benches::gateway::compare(&case)?,
         };
-        tables.insert(name, rows);
+        let mut table = Table {
+            filter: &case,
+            rows,
+        };
+        name.interfaces().0(&mut table);
+        tables.insert(name, table.rows);
     }
     ensure!(
         tables.values().any(|rows| !rows.is_empty()),

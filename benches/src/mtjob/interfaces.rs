@@ -1,8 +1,7 @@
 //! Each way of running a job beside rayon's, on everyday work that nothing was tuned on.
 
-use crate::row::{Target, Unit};
-use crate::sampling::Contender;
-use crate::table::{SLOW_PAIRS, Table};
+use crate::survey::{Fresh, crowd, on_threads};
+use crate::table::Table;
 use mtjob::Job;
 use rayon::prelude::*;
 use std::collections::LinkedList;
@@ -18,36 +17,118 @@ impl Table<'_> {
         case: &str,
         [ours, rayon, plain]: [&dyn Fn() -> R; 3],
     ) {
-        let timed = |name, run: &'_ dyn Fn() -> R| {
-            assert_eq!(run(), plain(), "{name}: {case}");
-            name
-        };
-        let [ours, rayon, mut plain] =
-            [("mtjob", ours), ("rayon", rayon), ("loop", plain)].map(|(name, run)| {
-                Contender::per_item(timed(name, run), 1, move |count| {
-                    (0..count).for_each(|_| drop(black_box(run())))
-                })
-            });
-        for row in self.versus(
-            case,
-            Unit::Microseconds,
-            ours,
-            vec![rayon],
-            SLOW_PAIRS,
-            Target::None,
-        ) {
-            let serial = plain.typical();
-            row.set_beside(serial, serial / crate::machine::cores() as f64);
-        }
+        self.jobs(case, ours, &[("rayon", rayon)], plain);
     }
 }
 
-pub(super) fn compare(table: &mut Table<'_>) {
+/// Adds every row.
+pub fn compare(table: &mut Table<'_>) {
     for (size, len) in [("1,000", 1_000), ("1,000,000", 1_000_000)] {
         numbers(table, size, len);
         text(table, size, len);
     }
+    settings(table);
+    table.in_fresh_processes("mtjob", FRESH, &[("items", 100_000_000), ("callers", 1000)]);
 }
+
+fn roots(range: std::ops::Range<usize>) -> u64 {
+    range.map(|n| black_box(n).isqrt() as u64).sum()
+}
+
+fn roots_by_job(job: Job<'_>) -> u64 {
+    job.reduce(roots, |a, b| a + b).unwrap_or(0)
+}
+
+fn roots_by_rayon(len: usize) -> u64 {
+    (0..len).into_par_iter().map(|n| roots(n..n + 1)).sum()
+}
+
+fn settings(table: &mut Table<'_>) {
+    const LEN: usize = 100_003;
+    let mut row = |case: &str, len, job: &dyn Fn(Job<'static>) -> Job<'static>| {
+        table.interface(
+            case,
+            [
+                &|| roots_by_job(job(Job::new(0..len))),
+                &|| roots_by_rayon(len),
+                &|| roots(0..len),
+            ],
+        );
+    };
+    row("reduce, 1", 1, &|job| job);
+    row("reduce, 10", 10, &|job| job);
+    row("reduce, 100,000,000", 100_000_000, &|job| job);
+    row("align and min_chunk", LEN, &|job| {
+        job.align(7).min_chunk(333)
+    });
+    row("progress", LEN, &|job| {
+        job.progress(|done| _ = black_box(done))
+    });
+    row("low_priority", LEN, &|job| job.low_priority(true));
+    row("pinned", LEN, &|job| job.pinned(true));
+    row("on rayon's pool", LEN, &|job| {
+        job.on(&mtjob::Pool::current_rayon())
+    });
+    let scoped = || {
+        let (parts, each) = (
+            crate::machine::cores(),
+            LEN.div_ceil(crate::machine::cores()),
+        );
+        std::thread::scope(|scope| {
+            let others =
+                Vec::from_iter((1..parts).map(|part| {
+                    scope.spawn(move || roots(part * each..LEN.min((part + 1) * each)))
+                }));
+            roots(0..each)
+                + others
+                    .into_iter()
+                    .flat_map(|other| other.join())
+                    .sum::<u64>()
+        })
+    };
+    let alone = || roots_by_job(Job::new(0..LEN).exit_with_job(true));
+    table.jobs(
+        "exit_with_job",
+        &alone,
+        &[("scoped threads", &scoped)],
+        &|| roots(0..LEN),
+    );
+    let at_once =
+        |run: fn() -> u64| on_threads(crowd(), |_| (0..10).for_each(|_| _ = black_box(run())));
+    table.interface(
+        &format!("{} callers at once", crowd()),
+        [
+            &|| at_once(|| roots_by_job(Job::new(0..LEN / 10))),
+            &|| at_once(|| roots_by_rayon(LEN / 10)),
+            &|| (0..10 * crowd()).for_each(|_| _ = black_box(roots(0..LEN / 10))),
+        ],
+    );
+    let large = |n: usize| [n; 509];
+    table.interface(
+        "vec_from_fn, 4 kB structs",
+        [
+            &|| mtjob::vec_from_fn(1000, large),
+            &|| (0..1000).into_par_iter().map(large).collect(),
+            &|| (0..1000).map(large).collect(),
+        ],
+    );
+}
+
+/// For [`Table::in_fresh_processes`].
+pub const FRESH: &[Fresh] = &[
+    ("first", |_| {
+        assert_eq!(roots_by_job(Job::new(0..1000)), roots(0..1000))
+    }),
+    ("first: rayon", |_| {
+        assert_eq!(roots_by_rayon(1000), roots(0..1000))
+    }),
+    ("items", |len| _ = black_box(roots_by_job(Job::new(0..len)))),
+    ("callers", |threads| {
+        on_threads(threads, |_| {
+            _ = black_box(roots_by_job(Job::new(0..100_000)))
+        })
+    }),
+];
 
 fn numbers(table: &mut Table<'_>, size: &str, len: usize) {
     let values = &Vec::from_iter((0..len as u32).map(|n| n.wrapping_mul(0x9e37_79b9) >> 8));

@@ -1,7 +1,7 @@
 //! mtjob's workloads.
 
 #[cfg(feature = "peers")]
-mod interfaces;
+pub mod interfaces;
 #[cfg(feature = "peers")]
 mod memory;
 #[cfg(feature = "peers")]

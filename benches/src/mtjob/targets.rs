@@ -1,7 +1,7 @@
 //! mtjob's target table.
 
 use super::peers::{self, Measure, contender};
-use super::{Load, interfaces, memory};
+use super::{Load, memory};
 use crate::machine::{cores, seconds};
 use crate::row::{Row, Target, Unit};
 use crate::sampling::Contender;
@@ -207,6 +207,6 @@ pub fn compare(filter: &str) -> Result<Vec<Row>> {
     table.periodic_job();
     table.blocked_pools()?;
     memory::compare(&mut table);
-    interfaces::compare(&mut table);
+
     Ok(table.rows)
 }

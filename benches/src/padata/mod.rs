@@ -5,6 +5,8 @@ mod footprint;
 #[cfg(feature = "peers")]
 mod gzip;
 #[cfg(feature = "peers")]
+pub mod interfaces;
+#[cfg(feature = "peers")]
 mod latency;
 #[cfg(feature = "peers")]
 mod peers;

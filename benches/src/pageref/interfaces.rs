@@ -4,6 +4,7 @@ use super::allocation::OnMimalloc;
 use super::{MIB, frozen, making, pool};
 use crate::row::Target;
 use crate::sampling::Contender;
+use crate::survey::{Fresh, crowd, crowding, on_threads};
 use crate::table::Table;
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use std::collections::VecDeque;
@@ -44,7 +45,74 @@ fn keeping<'a, T: 'a>(name: &str, make: impl Fn() -> T + 'a) -> Contender<'a> {
     })
 }
 
-pub(super) fn compare(table: &mut Table<'_>) {
+/// For [`Table::in_fresh_processes`].
+pub const FRESH: &[Fresh] = &[
+    ("first", |_| {
+        drop(black_box(
+            pool().try_copy(TEXT).expect("there is room").freeze(),
+        ))
+    }),
+    ("first: bytes", |_| {
+        drop(black_box(Bytes::copy_from_slice(TEXT)))
+    }),
+    ("buffers", |count| {
+        let pool = pool();
+        let copy = |n: usize| {
+            pool.try_copy(&TEXT[..1 + n * 7919 % 600])
+                .expect("there is room")
+                .freeze()
+        };
+        drop(black_box(Vec::from_iter((0..count).map(copy))));
+        pool.trim();
+    }),
+    ("surviving slices", |count| {
+        let pool = pool();
+        let row = |_| {
+            pool.try_alloc_zeroed(64 << 10)
+                .expect("there is room")
+                .freeze()
+                .slice(9000..9100)
+        };
+        drop(black_box(Vec::from_iter((0..count).map(row))));
+    }),
+    ("threads", |threads| {
+        let (pool, all_there) = (pool(), std::sync::Barrier::new(threads));
+        on_threads(threads, |_| {
+            (0..1000).for_each(|n| drop(black_box(pool.try_copy(&TEXT[..n]))));
+            all_there.wait();
+        });
+    }),
+];
+
+/// Adds every row.
+pub fn compare(table: &mut Table<'_>) {
+    operations(table);
+    let pool = pool();
+    let ours = crowding("", |thread| {
+        pool.try_copy(&TEXT[..100 + 70 * thread % 1400])
+            .expect("there is room")
+            .freeze()
+    });
+    let theirs = crowding("bytes", |thread| {
+        written(BytesMut::new(), 100 + 70 * thread % 1400).freeze()
+    });
+    table.operation(
+        &format!("copy and freeze, {} threads", crowd()),
+        ours,
+        [theirs],
+    );
+    table.in_fresh_processes(
+        "pageref",
+        FRESH,
+        &[
+            ("buffers", 1_000_000),
+            ("surviving slices", 50_000),
+            ("threads", 2000),
+        ],
+    );
+}
+
+fn operations(table: &mut Table<'_>) {
     let pool = &pool();
     let ours = |size: usize| pool.try_alloc(black_box(size)).expect("there is room");
     let theirs = |size: usize| BytesMut::with_capacity(black_box(size));

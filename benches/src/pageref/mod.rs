@@ -3,7 +3,7 @@
 #[cfg(feature = "peers")]
 mod allocation;
 #[cfg(feature = "peers")]
-mod interfaces;
+pub mod interfaces;
 #[cfg(feature = "peers")]
 mod memory;
 #[cfg(feature = "peers")]
@@ -51,6 +51,6 @@ pub fn compare(filter: &str) -> anyhow::Result<Vec<crate::row::Row>> {
     sharing::compare(&mut table)?;
     allocation::compare(&mut table);
     memory::compare(&mut table)?;
-    interfaces::compare(&mut table);
+
     Ok(table.rows)
 }

@@ -1,6 +1,8 @@
 //! rcu-qs's workloads.
 
 #[cfg(feature = "peers")]
+pub mod interfaces;
+#[cfg(feature = "peers")]
 mod peers;
 #[cfg(feature = "peers")]
 mod targets;

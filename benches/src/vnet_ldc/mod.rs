@@ -1,6 +1,8 @@
 //! vnet-ldc's workloads. Each message is filled with its number, and every word of it is checked.
 
 #[cfg(feature = "peers")]
+pub mod interfaces;
+#[cfg(feature = "peers")]
 mod peers;
 #[cfg(feature = "peers")]
 mod processes;

@@ -12,7 +12,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 /// The highest element that has expired, for each writer. Elements are numbered in order.
-type Expired = &'static AtomicU64;
+type Expired = std::sync::Arc<AtomicU64>;
 type Flavour = fn(&Rcu<Element>, Element);
 
 /// Its drop is checked too, which is what guards promise.
@@ -29,7 +29,7 @@ impl Drop for Element {
 }
 
 fn replace_and(cell: &Rcu<Element>, new: Element, wait: impl FnOnce()) {
-    let (old, expired) = (new.number - 1, new.expired);
+    let (old, expired) = (new.number - 1, new.expired.clone());
     cell.store(new);
     wait();
     expired.fetch_max(old, Relaxed);
@@ -47,7 +47,7 @@ const SOUND: [Flavour; 4] = [
         });
     },
     |cell, new| {
-        let (old, expired) = (new.number - 1, new.expired);
+        let (old, expired) = (new.number - 1, new.expired.clone());
         cell.store(new);
         defer(move || _ = expired.fetch_max(old, Relaxed));
     },
@@ -62,10 +62,10 @@ const BROKEN: Flavour = |cell, new| {
 
 /// Returns how many reads went wrong. Stops at the first.
 fn torture(flavour: Flavour, kind: Kind, time: Duration) -> u64 {
-    let expired = &*Box::leak(Box::new(AtomicU64::new(0)));
+    let expired = Expired::default();
     let element = |number| Element {
         number,
-        expired,
+        expired: expired.clone(),
         dropped: false.into(),
     };
     let (cell, faults, began) = (Rcu::new(element(1)), AtomicU64::new(0), Instant::now());

@@ -20,7 +20,7 @@ fn spawn(builder: &Builder, child: impl FnOnce(Port)) -> (Port, Child) {
         child(builder.from_parent().unwrap());
         std::process::exit(0);
     }
-    let mut command = Command::new(std::env::current_exe().unwrap());
+    let mut command = testkit::this_program();
     command.args(["--exact", thread::current().name().unwrap()]);
     builder
         .spawn(command.env(ROLE, "").stdout(Stdio::null()))

@@ -98,20 +98,23 @@ impl Flow {
 
     /// Has a serial thread deliver. If none can be started, a worker does, or else this thread.
     pub(super) fn hand_off(self: &Arc<Self>) {
-        if self.handed_off.swap(true, AcqRel) {
-            return;
-        }
-        let (serial, workers) = (&self.pool.serial, &self.pool.workers);
-        if !serial.push(self.clone()) {
-            if !workers.push(Arc::new(Errand(self.clone()))) {
+        if !self.handed_off.swap(true, AcqRel) && !self.pool.serial.push(self.clone()) {
+            self.has_used_errands.store(true, Relaxed);
+            if !self.pool.workers.push(Arc::new(Errand(self.clone()))) {
                 return self.serve_hand_off(self.pool.placement.generation());
             }
-        } else if !serial.is_starved() {
-            return;
         }
-        // Those threads may all be waiting, in other stages, for room in this pipeline.
-        store_load_fence();
-        self.room.reach(TOP);
+        if self.is_hand_off_queued() {
+            // Those threads may all be waiting, in other stages, for room in this pipeline.
+            store_load_fence();
+            self.room.reach(TOP);
+        }
+    }
+
+    /// Whether a hand-off may have no thread on its way.
+    pub(super) fn is_hand_off_queued(&self) -> bool {
+        self.pool.serial.is_starved()
+            || (self.has_used_errands.load(Relaxed) && self.pool.workers.is_starved())
     }
 
     pub(super) fn serve_hand_off(self: &Arc<Self>, generation: u64) {

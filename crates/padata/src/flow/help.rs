@@ -78,9 +78,8 @@ impl Flow {
     }
 
     fn has_results_for(&self, helper: Helper) -> bool {
-        let is_queued = || self.pool.serial.is_starved() || self.pool.workers.is_starved();
         self.handed_off.load(Relaxed)
-            && (helper.rights.serial || (helper.stands_in && is_queued()))
+            && (helper.rights.serial || (helper.stands_in && self.is_hand_off_queued()))
             && self.needs_drainer()
     }
 

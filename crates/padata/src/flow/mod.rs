@@ -99,6 +99,8 @@ pub(crate) struct Flow {
     reorder: CachePadded<ReorderLock>,
     /// A serial thread has been asked to deliver.
     handed_off: AtomicBool,
+    /// At some time none could be started.
+    has_used_errands: std::sync::atomic::AtomicBool,
     /// The sink has had a tick for this stride, and should end it.
     stride_overdue: AtomicBool,
     /// Some runner found items that the window holds back.
@@ -150,6 +152,7 @@ impl Flow {
             lateness: CachePadded::default(),
             reorder: CachePadded::default(),
             handed_off: AtomicBool::new(false),
+            has_used_errands: false.into(),
             stride_overdue: AtomicBool::new(false),
             held_back: AtomicBool::new(false),
             asynchronous: false.into(),

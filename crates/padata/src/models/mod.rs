@@ -5,5 +5,6 @@
 
 mod pipelines;
 mod protocols;
+mod standing_in;
 
 use cpukit::model::{Item, Items, check};

@@ -8,7 +8,7 @@ use loom::sync::mpsc;
 use loom::thread;
 
 /// Starts with the workers asleep. How they get there is not what these models are about.
-fn instance(threads: usize) -> Instance {
+pub(super) fn instance(threads: usize) -> Instance {
     loom::stop_exploring();
     let instance = Instance::builder().threads(threads).build().unwrap();
     while instance.stats().idle_threads < threads {
@@ -19,7 +19,7 @@ fn instance(threads: usize) -> Instance {
 }
 
 /// The rest of the model runs in one order only.
-fn race_is_over() {
+pub(super) fn race_is_over() {
     loom::stop_exploring();
 }
 

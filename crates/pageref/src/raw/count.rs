@@ -116,7 +116,7 @@ mod tests {
         if std::env::var_os(NAME).is_some() {
             return Count(AtomicU64::new(MOST_HANDLES.into())).get();
         }
-        let mut child = std::process::Command::new(std::env::current_exe().unwrap());
+        let mut child = testkit::this_program();
         let ended = child.args(["--exact", NAME]).env(NAME, "").output();
         assert_eq!(ended.unwrap().status.signal(), Some(6));
     }

@@ -28,8 +28,13 @@ pub(crate) fn begin() -> Epoch {
     BEGUN.fetch_add(EPOCH_STEP, AcqRel) + EPOCH_STEP
 }
 
+/// Instead of `fetch_max`, whose ordering ThreadSanitizer does not see.
+fn raising_to(epoch: Epoch) -> impl Fn(Epoch) -> Option<Epoch> {
+    move |present| (present < epoch).then_some(epoch)
+}
+
 pub(crate) fn flag_readers(target: Epoch) {
-    FLAGGED.fetch_max(target, Release);
+    let _ = FLAGGED.fetch_update(Release, Relaxed, raising_to(target));
 }
 
 #[inline]
@@ -71,7 +76,10 @@ fn poll(target: Epoch) -> Result<(), Standing> {
             return Err(standing);
         }
     }
-    if PASSED.fetch_max(reached, Release) < reached {
+    if PASSED
+        .fetch_update(Release, Relaxed, raising_to(reached))
+        .is_ok()
+    {
         COUNTERS.grace_periods.fetch_add(1, Relaxed);
     }
     Ok(())
