@@ -13,8 +13,6 @@ const OTHER_TARGETS: [&str; 3] = [ARM, "aarch64-apple-darwin", "x86_64-pc-window
 const EMULATOR: &str = "qemu-aarch64 -L /usr/aarch64-linux-gnu";
 /// They need seccomp, or measure the process, which is the emulator.
 const NOT_EMULATED: &[&str] = &[];
-/// They test what is documented to need Linux.
-const NOT_PORTABLE: &[&str] = &[];
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Step {
@@ -34,7 +32,10 @@ pub struct Arguments {
 
 /// A shell whose `cargo` is that version, which it installs from conda-forge once.
 fn with_rust(shell: &Shell, version: &str, targets: &[&str]) -> Result<Shell> {
-    let prefix = shell.create_dir(DIRECTORY)?.join(format!("rust-{version}"));
+    let prefix = shell
+        .create_dir(DIRECTORY)?
+        .canonicalize()?
+        .join(format!("rust-{version}"));
     if !shell.path_exists(prefix.join("bin/cargo")) {
         let packages = targets
             .iter()
@@ -74,10 +75,10 @@ fn build(shell: &Shell) -> Result<()> {
 fn portable(shell: &Shell) -> Result<()> {
     let _flags = shell.push_env("RUSTFLAGS", "--cfg portable");
     let _directory = shell.push_env("CARGO_TARGET_DIR", format!("{DIRECTORY}/portable"));
-    let (libraries, skips) = (cargo::libraries(), cargo::skipping(NOT_PORTABLE));
+    let libraries = cargo::libraries();
     cmd!(
         shell,
-        "cargo test --no-fail-fast --tests {libraries...} {FEATURES} -- {skips...}"
+        "cargo test --no-fail-fast --tests {libraries...} {FEATURES}"
     )
     .run()?;
     Ok(cmd!(

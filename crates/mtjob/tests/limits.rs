@@ -1,6 +1,6 @@
 //! Helpers keep to the caller's limits. With one CPU there are no helpers to check.
 
-#![cfg(target_os = "linux")]
+#![cfg(all(target_os = "linux", not(portable)))]
 
 mod common;
 

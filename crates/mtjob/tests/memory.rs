@@ -97,6 +97,7 @@ fn a_region_is_checked() {
 }
 
 #[test]
+#[cfg_attr(any(portable, not(target_os = "linux")), ignore = "needs Linux")]
 fn only_large_slices_and_vectors_are_marked_for_huge_pages() {
     in_own_process(|| {
         let exist = std::fs::exists("/sys/kernel/mm/transparent_hugepage").unwrap();

@@ -1,6 +1,6 @@
 //! CPU sets and pinning. With one CPU the sets coincide, and these check only order and progress.
 
-#![cfg(target_os = "linux")]
+#![cfg(all(target_os = "linux", not(portable)))]
 
 mod common;
 

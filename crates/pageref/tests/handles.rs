@@ -18,6 +18,7 @@ fn numbered(pool: &Pool, len: usize) -> PageRef {
 }
 
 #[test]
+#[cfg_attr(any(portable, not(target_os = "linux")), ignore = "needs Linux")]
 fn a_slice_pins_its_page_and_the_rest_is_used_again() {
     let pool = Pool::builder().budget(2 * MIB).build().unwrap();
     let (all, page) = (numbered(&pool, 2 * MIB), pool.page_size());

@@ -27,6 +27,7 @@ fn survivors(pool: &Pool, count: usize, mut after_each: impl FnMut()) -> Vec<Pag
 }
 
 #[test]
+#[cfg_attr(any(portable, not(target_os = "linux")), ignore = "needs Linux")]
 fn survivors_fit_the_budget_and_trimming_leaves_only_them() {
     in_own_process(|| {
         for backing in [Backing::Transparent, Backing::Base] {
@@ -47,6 +48,7 @@ fn survivors_fit_the_budget_and_trimming_leaves_only_them() {
 }
 
 #[test]
+#[cfg_attr(any(portable, not(target_os = "linux")), ignore = "needs Linux")]
 fn a_budget_under_a_huge_page_is_kept() {
     in_own_process(|| {
         let before = resident();
@@ -65,6 +67,7 @@ fn a_budget_under_a_huge_page_is_kept() {
 }
 
 #[test]
+#[cfg_attr(any(portable, not(target_os = "linux")), ignore = "needs Linux")]
 fn memory_goes_back_as_the_pool_and_its_buffers_are_dropped() {
     in_own_process(|| {
         let mapped = || bytes_of("/proc/self/status", "VmData");
@@ -120,6 +123,7 @@ fn too_few_hugetlb_pages_is_an_error_at_once() {
 }
 
 #[test]
+#[cfg_attr(any(portable, not(target_os = "linux")), ignore = "needs Linux")]
 fn no_address_space_is_an_error_that_leaves_the_pool_usable() {
     in_own_process(|| {
         let pool = Pool::builder()
@@ -140,6 +144,7 @@ fn no_address_space_is_an_error_that_leaves_the_pool_usable() {
 }
 
 #[test]
+#[cfg_attr(any(portable, not(target_os = "linux")), ignore = "needs Linux")]
 fn a_lock_on_a_freed_buffer_does_not_stop_trimming() {
     let pool = Pool::builder().backing(Backing::Base).build().unwrap();
     let buffer = pool.try_alloc_zeroed(pool.page_size()).unwrap();

@@ -16,6 +16,7 @@ fn pool(budget: usize) -> Pool {
 }
 
 #[test]
+#[cfg_attr(any(portable, not(target_os = "linux")), ignore = "needs Linux")]
 fn refusals_give_the_numbers() {
     let pool = pool(MIB);
     let _held = pool.try_alloc(MIB / 2).unwrap();

@@ -323,7 +323,7 @@ fn a_flag_carries_earlier_epochs() {
 #[test]
 fn a_section_that_nests_vouches_for_the_last() {
     replace_under(
-        Kernel::Lacking,
+        Kernel::Refusing,
         3,
         &[|cell| {
             in_a_section(cell);
@@ -394,4 +394,16 @@ fn a_read_outlives_its_claim() {
             in_a_section,
         ],
     );
+}
+
+#[test]
+fn nobody_claims_a_slot_that_is_still_being_read() {
+    check(Kernel::Lacking, 2, || {
+        let slot = registry::claim(None, None);
+        let claim_another = move || assert!(!std::ptr::eq(registry::claim(None, None), slot));
+        let others = [(); 2].map(|()| thread::spawn(claim_another));
+        slot.enter(grace::epoch());
+        slot.give_up();
+        others.into_iter().for_each(|other| other.join().unwrap());
+    });
 }

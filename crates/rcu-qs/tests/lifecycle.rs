@@ -180,6 +180,7 @@ fn with_no_thread_one_cells_leftover_does_not_block_anothers_drops() {
 }
 
 #[test]
+#[cfg_attr(any(portable, not(target_os = "linux")), ignore = "needs Linux")]
 fn a_wait_that_a_late_sandbox_makes_endless_is_an_error() {
     in_own_process(|| {
         Startup::new().init().unwrap();

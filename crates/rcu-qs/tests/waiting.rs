@@ -122,6 +122,7 @@ fn sections_nest_to_any_depth_and_end_in_any_order() {
 
 #[test]
 #[cfg(target_os = "linux")]
+#[cfg_attr(any(portable, not(target_os = "linux")), ignore = "needs Linux")]
 fn an_idle_thread_is_interrupted_once_it_is_overdue_and_once_for_all_waiters() {
     in_own_process(|| {
         Startup::new().init().unwrap();

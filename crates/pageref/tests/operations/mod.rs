@@ -100,7 +100,7 @@ pub fn run(script: &[u8]) {
     let mut machine = Machine {
         pool: builder.build().unwrap(),
         splits: !script.unsplittable,
-        trims: !script.never_trim && cfg!(target_os = "linux"),
+        trims: !script.never_trim && cfg!(all(target_os = "linux", not(portable))),
         buffers: Vec::new(),
         ranges: Vec::new(),
         tickets: Vec::new(),

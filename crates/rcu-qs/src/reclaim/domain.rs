@@ -94,7 +94,13 @@ impl Domain {
         self.rouse(self.agenda.lock(), true)
     }
 
-    /// Cuts the background thread's tick short, or tries again to start it.
+    pub(super) fn retry_start(&'static self) {
+        if self.has_failed_to_start.load(Relaxed) {
+            self.hurry();
+        }
+    }
+
+    /// Cuts the background thread's tick short.
     pub(super) fn hurry(&'static self) {
         self.rouse(self.agenda.lock(), true);
     }

@@ -98,7 +98,7 @@ fn end_batch(queue: &Arc<Queue>, family: Family, urgent: bool) {
 
     if is_alone {
         queue.run_family(queue.list.lock(), family);
-        queue.domain.hurry();
+        queue.domain.retry_start();
     }
     let mut list = queue.list.lock();
     list.report_to(&queue.domain.backlog);

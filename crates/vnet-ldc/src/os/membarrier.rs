@@ -1,5 +1,6 @@
 //! The barrier that one process can force on another.
 
+use cpukit::sync::store_load_fence;
 use rustix::thread::{MembarrierCommand, membarrier};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -35,6 +36,6 @@ pub(crate) fn try_barrier() -> bool {
 /// For a caller whose [`try_barrier`] has worked. If it has been forbidden since, this instead waits far
 /// longer than a store can stay in a CPU's buffer, and returns false.
 pub(crate) fn barrier() -> bool {
-    cpukit::sync::store_load_fence();
+    store_load_fence();
     try_barrier() || (std::thread::sleep(Duration::from_millis(1)), false).1
 }
