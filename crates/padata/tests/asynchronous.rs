@@ -151,3 +151,25 @@ async fn an_error_stops_submits_and_is_returned_at_the_end() {
         Err(FinishError::Failed("three"))
     );
 }
+
+#[test]
+fn a_woken_submit_that_is_never_polled_holds_up_no_other() {
+    let gate = Gate::default();
+    let held = gate.clone();
+    let mut stream = padata::Pipeline::new(move |()| held.pass())
+        .window(1)
+        .unwrap()
+        .stream(drop);
+    let submitter = stream.submitter();
+    stream.try_submit(()).unwrap();
+    let mut neglected = Vec::from_iter((0..9).map(|_| Box::pin(submitter.submit_async(()))));
+    assert!(
+        neglected
+            .iter_mut()
+            .all(|submit| futures_util::FutureExt::now_or_never(submit).is_none())
+    );
+    std::thread::spawn(move || (std::thread::sleep(A_MOMENT), gate.open()));
+    let began = std::time::Instant::now();
+    submitter.submit_timeout((), PATIENCE).unwrap();
+    assert!(began.elapsed() < PATIENCE);
+}

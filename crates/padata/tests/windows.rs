@@ -222,3 +222,30 @@ fn by_default_slow_results_do_not_queue_for_a_stalled_consumer() {
         results.stats()
     );
 }
+
+#[test]
+fn room_for_many_admits_every_waiting_submitter_while_the_head_is_stuck() {
+    const WINDOW: usize = 32;
+    let gates = [Gate::default(), Gate::default()];
+    let stage = |gate: Option<Gate>| gate.inspect(Gate::pass).is_some();
+    let mut stream = Pipeline::new(stage)
+        .on(&instance(3))
+        .window(WINDOW)
+        .unwrap()
+        .workers_only()
+        .stream(drop);
+    for n in 0..WINDOW {
+        let gate = [0, WINDOW - 1].iter().position(|&held| held == n);
+        stream.submit(gate.map(|gate| gates[gate].clone())).unwrap();
+    }
+    let submitter = stream.submitter();
+    for _ in 1..WINDOW {
+        let submitter = submitter.clone();
+        thread::spawn(move || submitter.submit(None));
+    }
+    eventually(|| stream.stats().full_windows >= WINDOW as u64 - 1);
+    thread::sleep(A_MOMENT);
+    gates[0].open();
+    eventually(|| stream.stats().submitted == 2 * WINDOW as u64 - 1);
+    gates[1].open();
+}

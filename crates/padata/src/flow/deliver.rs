@@ -5,7 +5,7 @@ use super::{Delivered, Engine, Flow};
 use crate::pool::{Duty, Job, Rights, Side};
 use crate::raw::signal::TOP;
 use cpukit::clock;
-use cpukit::sync::{AcqRel, Relaxed, store_load_fence};
+use cpukit::sync::{Relaxed, store_load_fence};
 use std::sync::Arc;
 
 /// A hand-off, as a job for a worker.
@@ -88,7 +88,13 @@ impl Flow {
     pub(crate) fn head_moved(self: &Arc<Self>) {
         // Pairs with the fences in `Signal::arm`, `claimable` and `stop`.
         store_load_fence();
-        self.room.reach(self.cursors.head());
+        let head = self.cursors.head();
+        if self.room.is_armed_for(TOP) && head == self.cursors.tail() {
+            // Those that were woken in turn may have left without submitting.
+            self.room.wake_all();
+        } else {
+            self.room.reach(head);
+        }
         if self.held_back.load(Relaxed) {
             self.held_back.store(false, Relaxed);
             self.pass_on();
@@ -98,7 +104,7 @@ impl Flow {
 
     /// Has a serial thread deliver. If none can be started, a worker does, or else this thread.
     pub(super) fn hand_off(self: &Arc<Self>) {
-        if !self.handed_off.swap(true, AcqRel) && !self.pool.serial.push(self.clone()) {
+        if self.hand_off.ask() && !self.pool.serial.push(self.clone()) {
             self.has_used_errands.store(true, Relaxed);
             if !self.pool.workers.push(Arc::new(Errand(self.clone()))) {
                 return self.serve_hand_off(self.pool.placement.generation());
@@ -129,7 +135,7 @@ impl Flow {
         {
             self.drain(&*engine, generation, &may_stay);
         }
-        self.handed_off.swap(false, AcqRel);
+        self.hand_off.accept();
         self.drain(&*engine, generation, &may_stay);
     }
 }

@@ -3,7 +3,6 @@
 use super::{Attention, Engine, Flow, Patience, Until};
 use crate::pool::TICK;
 use crate::raw::lease::Revoke;
-use crate::raw::signal::TOP;
 use cpukit::sync::{Acquire, AtomicBool, AtomicU64, Mutex, Relaxed, Release, store_load_fence};
 use cpukit::unwind::{self, Payload};
 use std::sync::{Arc, OnceLock, Weak};
@@ -86,7 +85,7 @@ impl Drop for Tenancy {
         self.0.ending.torn_down.store(true, Release);
         // Pairs with the fence in `Signal::arm`.
         store_load_fence();
-        self.0.room.reach(TOP);
+        self.0.room.wake_all();
     }
 }
 
@@ -140,7 +139,7 @@ impl Flow {
         unwind::discard(unused);
         // Its fence pairs with those in `Signal::arm` and `head_moved`.
         self.alert_consumer();
-        self.room.reach(TOP);
+        self.room.wake_all();
         self.release_if_abandoned();
     }
 

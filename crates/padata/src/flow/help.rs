@@ -4,7 +4,7 @@ use super::work::Runner;
 use super::{Flow, Role};
 use crate::pool::{Placement, Rights, Side};
 use cpukit::clock::{MICROSECOND, MILLISECOND};
-use cpukit::sync::Relaxed;
+
 use cpukit::thread::thread_cell;
 use std::ops::Range;
 use std::sync::Arc;
@@ -78,7 +78,7 @@ impl Flow {
     }
 
     fn has_results_for(&self, helper: Helper) -> bool {
-        self.handed_off.load(Relaxed)
+        self.hand_off.is_asked()
             && (helper.rights.serial || (helper.stands_in && self.is_hand_off_queued()))
             && self.needs_drainer()
     }

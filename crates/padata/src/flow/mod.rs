@@ -40,7 +40,7 @@ pub(crate) use wait::{Patience, Until};
 use crate::pool::{Origin, Pool};
 use crate::raw::cursors::Cursors;
 use crate::raw::lanes::Claim;
-use crate::raw::reorder::ReorderLock;
+use crate::raw::reorder::{HandOff, ReorderLock};
 use crate::raw::signal::Signal;
 use crate::raw::staffing::Staffing;
 use crate::stats::Stats;
@@ -97,8 +97,7 @@ pub(crate) struct Flow {
     crowding: CachePadded<Crowding>,
     lateness: CachePadded<Lateness>,
     reorder: CachePadded<ReorderLock>,
-    /// A serial thread has been asked to deliver.
-    handed_off: AtomicBool,
+    hand_off: HandOff,
     /// At some time none could be started.
     has_used_errands: std::sync::atomic::AtomicBool,
     /// The sink has had a tick for this stride, and should end it.
@@ -151,7 +150,7 @@ impl Flow {
             crowding: CachePadded::default(),
             lateness: CachePadded::default(),
             reorder: CachePadded::default(),
-            handed_off: AtomicBool::new(false),
+            hand_off: HandOff::default(),
             has_used_errands: false.into(),
             stride_overdue: AtomicBool::new(false),
             held_back: AtomicBool::new(false),

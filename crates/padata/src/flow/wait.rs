@@ -1,7 +1,8 @@
 //! How callers wait: they help where they may, spin briefly, and then sleep.
 
 use super::{Attention, Flow, Role};
-use crate::raw::signal::{Armed, Signal, TOP};
+use crate::pool::Placement;
+use crate::raw::signal::{Armed, Signal, TOP, Turn};
 use cpukit::clock;
 use cpukit::sync::store_load_fence;
 use cpukit::thread::Parker;
@@ -78,7 +79,18 @@ impl Flow {
             Until::Result => (NEW_RESULT, false),
             Until::TornDown => (TOP, false),
         };
-        let armed = self.signal(until).arm(level, waker);
+        // The crate's own threads may be the only ones that can stand in, so none is passed over.
+        let turn = match until {
+            Until::Room { .. } if !Placement::is_crew_thread() => {
+                if helps {
+                    Turn::Helper
+                } else {
+                    Turn::Bystander
+                }
+            }
+            _ => Turn::Always,
+        };
+        let armed = self.signal(until).arm(level, turn, waker);
         if late {
             self.ensure_watched();
         }
@@ -122,6 +134,11 @@ impl Flow {
             self.signal(until).disarm(armed);
         }
         true
+    }
+
+    /// For a submitter that has waited, and is done. There may be room for the next in turn too.
+    pub(crate) fn end_turn(&self) {
+        self.room.reach(self.cursors.head());
     }
 
     /// Wakes the consumer for a reason other than a result.

@@ -135,6 +135,14 @@ impl Governor {
         }
     }
 
+    /// For a consumer that has run the first few items itself, with at least `remaining` to come.
+    pub(crate) fn consider_opening(&mut self, remaining: usize) {
+        if let Some((trial, cost)) = self.trial.as_mut().zip(self.flow.pace.cost()) {
+            let threads = self.flow.threads().min(self.flow.pool.cpus()) as u64;
+            trial.open(clock::now(), cost, remaining, threads);
+        }
+    }
+
     pub(crate) fn observe_direct_calls(&mut self) {
         if self.flow.attention.has_any(Attention::TICK) {
             self.flow.acknowledge_tick(true);

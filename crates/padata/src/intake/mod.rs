@@ -191,16 +191,21 @@ pub(crate) fn submit<T>(
     patience: Patience,
     mut attempt: impl FnMut(T) -> Attempt<T>,
 ) -> Result<(), SubmitError<T>> {
-    let mut last_chance = false;
+    let (mut waited, mut last_chance) = (false, false);
     loop {
         item = match attempt(item) {
-            Ok(()) => return Ok(()),
+            Ok(()) => {
+                if waited {
+                    flow.end_turn();
+                }
+                return Ok(());
+            }
             Err((item, Refusal::Stopped)) => return Err(SubmitError::Stopped(item)),
             Err((item, _)) if last_chance || flow.is_running_here() => {
                 return Err(SubmitError::Full(item));
             }
             Err((item, Refusal::Full(until))) => {
-                last_chance = !flow.wait(until, patience);
+                (waited, last_chance) = (true, !flow.wait(until, patience));
                 item
             }
         };

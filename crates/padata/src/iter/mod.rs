@@ -26,6 +26,9 @@ use std::time::Duration;
 /// Results that took less than this to make are not worth the cache misses of fetching them.
 const TRICKLE: u64 = 2 * MICROSECOND;
 
+/// Items that show whether the rest are cheap, and are over before a feeder can wake.
+const SAMPLE: u64 = 4;
+
 /// Adds [`ordered_map`](Self::ordered_map) to every iterator.
 pub trait IteratorExt: Iterator + Sized {
     /// Like [`map`](Iterator::map), but runs `map` on all cores.
@@ -245,13 +248,21 @@ where
         if flow.attention.has_any(Attention::RETURN_SOURCE) {
             return feed.producer.close();
         }
-        if self.feeder.job.is_none() {
-            if helps && feed.producer.governor.wants_direct() {
-                if feed.producer.is_drained() {
-                    self.local = slot.take();
-                }
-                return;
+        let Some((fewest, most)) = feed.guarded(|feed| Some(feed.source.size_hint())) else {
+            return;
+        };
+        if helps && feed.producer.tail() == SAMPLE && flow.delivered() == SAMPLE {
+            feed.producer.governor.consider_opening(fewest);
+        }
+        if helps && feed.producer.governor.wants_direct() {
+            if feed.producer.is_drained() {
+                self.local = slot.take();
             }
+            return;
+        }
+        let is_lone_item =
+            helps && most.is_some_and(|most| most <= 1) && feed.producer.is_drained();
+        if self.feeder.job.is_none() && !is_lone_item {
             self.direct.end(&mut feed.producer.governor);
             let feeder = Feeder {
                 flow: flow.clone(),
@@ -266,7 +277,7 @@ where
         if (helps || has_no_feeder) && feed.producer.is_drained() && feed.producer.reserve().is_ok()
         {
             feed.guarded(|feed| feed.next().map(|item| feed.producer.push_for_self(item)));
-            if has_no_feeder {
+            if !helps {
                 // The caller may not be about to wait.
                 flow.call_worker();
             }

@@ -87,9 +87,9 @@ impl<I: Iterator<Item: Send> + Send> Job for Feeder<I> {
                 return;
             };
             station.staffed.store(true, Relaxed);
-            if let Some(feed) = &mut *station.feed.lock() {
-                handed_back = feed.guarded(|feed| feed.pump(flow)).is_some();
-            }
+            // If the feed is not there, the consumer has begun direct calls since it asked for this thread.
+            handed_back = (station.feed.lock().as_mut())
+                .is_none_or(|feed| feed.guarded(|feed| feed.pump(flow)).is_some());
             station.staffed.store(false, Relaxed);
             flow.dispose(station);
         });

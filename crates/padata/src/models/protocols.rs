@@ -3,9 +3,9 @@
 use super::{Item, Items, check};
 use crate::raw::lease::Lease;
 use crate::raw::outputs::Reader;
-use crate::raw::reorder::ReorderLock;
+use crate::raw::reorder::{HandOff, ReorderLock};
 use crate::raw::ring::Ring;
-use crate::raw::signal::Signal;
+use crate::raw::signal::{Signal, Turn};
 use cpukit::sync::{AtomicU64, Relaxed, store_load_fence};
 use cpukit::thread::Parker;
 use loom::thread;
@@ -231,6 +231,42 @@ fn a_result_published_during_unlock_is_delivered_by_one_drainer() {
     });
 }
 
+/// The holder gives up, and the next knows of it through the lock alone.
+#[test]
+fn an_abandoned_lock_passes_on_the_sinks_state() {
+    check(None, || {
+        let shared = Arc::new((
+            ReorderLock::default(),
+            std::sync::Mutex::new(Items::default().make(0)),
+        ));
+        let visit = move || {
+            if let Some(draining) = shared.0.request() {
+                shared.1.try_lock().expect("two drainers at once").value();
+                draining.abandon();
+            }
+        };
+        let other = thread::spawn(visit.clone());
+        visit();
+        other.join().unwrap();
+    });
+}
+
+#[test]
+fn a_result_that_finds_a_hand_off_pending_is_seen_by_its_thread() {
+    check(None, || {
+        let shared = Arc::new((HandOff::default(), AtomicU64::new(0)));
+        assert!(shared.0.ask());
+        let finishing = shared.clone();
+        let finishing = thread::spawn(move || {
+            finishing.1.store(1, Relaxed);
+            finishing.0.ask()
+        });
+        shared.0.accept();
+        let seen = shared.1.load(Relaxed) == 1;
+        assert!(finishing.join().unwrap() || seen);
+    });
+}
+
 #[test]
 fn a_signal_wakes_every_level_that_was_reached() {
     check(Some(3), || {
@@ -241,7 +277,7 @@ fn a_signal_wakes_every_level_that_was_reached() {
                 let (signal, reached) = &*shared;
                 while reached.load(Relaxed) < level {
                     let parker = Parker::default();
-                    let armed = signal.arm(level, parker.waker());
+                    let armed = signal.arm(level, Turn::Always, parker.waker());
                     if reached.load(Relaxed) < level {
                         parker.park(None);
                     }

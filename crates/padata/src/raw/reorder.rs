@@ -3,7 +3,7 @@
 //! Every step is a read-modify-write of one word. So a request comes either before the release,
 //! which then fails and sends the holder round again, or after it, and then wins the lock.
 
-use cpukit::sync::{AcqRel, AtomicU8, AtomicUsize, Relaxed};
+use cpukit::sync::{AcqRel, Acquire, AtomicBool, AtomicU8, AtomicUsize, Relaxed, Release};
 use cpukit::thread;
 
 const FREE: u8 = 0;
@@ -63,6 +63,27 @@ impl Draining<'_> {
     /// Unlocks regardless. The caller must have another thread request the lock.
     pub(crate) fn abandon(self) {
         self.0.holder.store(0, Relaxed);
-        self.0.state.swap(FREE, AcqRel);
+        // A swap, so that the next holder also sees what each loser had published.
+        self.0.state.swap(FREE, Release);
+    }
+}
+
+/// Up while another thread has been asked to request the lock, so that it is asked only once.
+#[derive(Default)]
+pub(crate) struct HandOff(AtomicBool);
+
+impl HandOff {
+    /// Returns whether the caller is the one who must find that thread.
+    pub(crate) fn ask(&self) -> bool {
+        !self.0.swap(true, Release)
+    }
+
+    pub(crate) fn is_asked(&self) -> bool {
+        self.0.load(Relaxed)
+    }
+
+    /// Answers everyone who has asked. The caller must then request the lock.
+    pub(crate) fn accept(&self) {
+        self.0.swap(false, Acquire);
     }
 }

@@ -21,13 +21,23 @@ pub(crate) struct Signal {
 #[derive(Default)]
 struct Sleepers {
     next_key: u64,
-    wakers: BTreeMap<u64, Waker>,
+    wakers: BTreeMap<(Turn, u64), Waker>,
+}
+
+/// Submitters compete for room, so they are woken one at a time. Each that gets some wakes the next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Turn {
+    Always,
+    /// The longest waiting of those that would run items.
+    Helper,
+    /// The longest waiting of those that would not.
+    Bystander,
 }
 
 /// Identifies one call of [`Signal::arm`].
 #[must_use]
 #[derive(Debug)]
-pub(crate) struct Armed(u64);
+pub(crate) struct Armed((Turn, u64));
 
 impl Signal {
     pub(crate) fn new() -> Self {
@@ -37,9 +47,9 @@ impl Signal {
         }
     }
 
-    pub(crate) fn arm(&self, level: u64, waker: Waker) -> Armed {
+    pub(crate) fn arm(&self, level: u64, turn: Turn, waker: Waker) -> Armed {
         let mut sleepers = self.sleepers.lock();
-        let key = sleepers.next_key;
+        let key = (turn, sleepers.next_key);
         sleepers.next_key += 1;
         sleepers.wakers.insert(key, waker);
         self.level
@@ -64,20 +74,37 @@ impl Signal {
         level >= self.level.load(Relaxed)
     }
 
-    /// If anyone waits for `level` or less, wakes all waiters and returns true.
+    /// If anyone waits for `level` or less, wakes those whose turn it is and returns true.
     #[inline]
     pub(crate) fn reach(&self, level: u64) -> bool {
-        self.is_armed_for(level) && self.wake(level)
+        self.is_armed_for(level) && self.wake(level, false)
+    }
+
+    pub(crate) fn wake_all(&self) {
+        let _ = self.is_armed_for(TOP) && self.wake(TOP, true);
     }
 
     #[cold]
-    fn wake(&self, level: u64) -> bool {
+    fn wake(&self, level: u64, all: bool) -> bool {
         let mut sleepers = self.sleepers.lock();
         if !self.is_armed_for(level) {
             return false;
         }
-        self.level.store(NOBODY, Relaxed);
-        let wakers = std::mem::take(&mut sleepers.wakers);
+        let mut wakers = std::mem::take(&mut sleepers.wakers);
+        if !all {
+            let mut queued = wakers.split_off(&(Turn::Helper, 0));
+            for turn in [Turn::Helper, Turn::Bystander] {
+                let first = queued
+                    .range((turn, 0)..=(turn, u64::MAX))
+                    .next()
+                    .map(|(&key, _)| key);
+                wakers.extend(first.and_then(|key| queued.remove_entry(&key)));
+            }
+            sleepers.wakers = queued;
+        }
+        if sleepers.wakers.is_empty() {
+            self.level.store(NOBODY, Relaxed);
+        }
         drop(sleepers);
         // A task's waker is foreign code, and no protocol here may be left half done.
         wakers

@@ -25,6 +25,9 @@ const DIRECT_MARGIN: f64 = 1.05;
 const SURPRISING_ITEM: f64 = 400.0;
 const CLEAR_LEAD: f64 = 1.4;
 
+/// About what an iterator loses to waking its threads and waiting for them.
+const START_UP: u64 = 300 * MICROSECOND;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Mode {
     Ring,
@@ -41,6 +44,10 @@ pub(crate) struct Trial {
     probing: bool,
     starting: bool,
     next_probe: u64,
+    /// While the job may still prove too short to share.
+    opening_until: Option<u64>,
+    /// Direct calls may be refused, and asking again would get nowhere.
+    may_open: bool,
 }
 
 impl Mode {
@@ -74,11 +81,29 @@ impl Trial {
             probing: false,
             starting: true,
             next_probe: now,
+            opening_until: None,
+            may_open: true,
         }
     }
 
     pub(crate) fn wanted(&self) -> Mode {
         self.wanted
+    }
+
+    /// Begins with direct calls, unless `remaining` items of this cost are sure to repay `threads`.
+    pub(crate) fn open(&mut self, now: u64, cost: f64, remaining: usize, threads: u64) {
+        let break_even = START_UP + START_UP / (threads - 1).max(1);
+        let is_short =
+            cost < Self::SLOWEST_ITEM as f64 && cost * (remaining as f64) < break_even as f64;
+        if std::mem::take(&mut self.may_open) && is_short {
+            // A job of unknown length may be long, and all of this lost.
+            let patience = if remaining == 0 {
+                START_UP
+            } else {
+                2 * break_even
+            };
+            (self.wanted, self.opening_until) = (Mode::Direct, Some(now + patience));
+        }
     }
 
     /// How many direct calls to make before the next [`observe`](Self::observe).
@@ -92,11 +117,18 @@ impl Trial {
             (self.probing, self.next_probe) = (false, now + LONGEST_WAIT);
         }
         self.starting = mode == Mode::Ring;
+        self.opening_until.take_if(|_| mode == Mode::Ring);
         (self.current, self.wanted, self.mark) = (mode, mode, (now, delivered));
     }
 
     /// `cost` is the parallel stage's nanoseconds an item, as measured on the ring.
     pub(crate) fn observe(&mut self, now: u64, delivered: u64, cost: f64) {
+        if let Some(until) = self.opening_until {
+            if now >= until {
+                self.wanted = Mode::Ring;
+            }
+            return;
+        }
         let (elapsed, count) = (now - self.mark.0, delivered - self.mark.1);
         let direct = self.current == Mode::Direct;
         let period = match (direct, self.probing) {
@@ -200,6 +232,29 @@ mod tests {
         assert!(run.direct_share(500, 1_000) < 0.02);
         assert!(run.direct_share(8, 2) > 0.9);
         assert!(run.direct_share(50_000, 100_000) < 0.02);
+    }
+
+    #[test]
+    fn a_job_that_may_be_short_opens_with_direct_calls() {
+        let wanted = |cost, remaining, after| {
+            let mut trial = Trial::new(0);
+            trial.open(0, cost, remaining, 2);
+            trial.observe(after, 1, cost);
+            trial.wanted()
+        };
+        assert_eq!(wanted(200.0, 0, START_UP / 2), Mode::Direct);
+        for (cost, remaining, after) in [(200.0, 0, START_UP), (200.0, 10_000, 1), (9000.0, 0, 1)] {
+            assert_eq!(wanted(cost, remaining, after), Mode::Ring);
+        }
+    }
+
+    #[test]
+    fn an_opening_that_was_refused_is_not_asked_for_again() {
+        let mut trial = Trial::new(0);
+        trial.open(0, 200.0, 0, 2);
+        trial.switched(Mode::Ring, 1, 0);
+        trial.open(2, 200.0, 0, 2);
+        assert_eq!(trial.wanted(), Mode::Ring);
     }
 
     #[test]
