@@ -2,7 +2,7 @@
 
 use crate::error::WaitError;
 use crate::raw::slot::Epoch;
-use crate::raw::{grace, local};
+use crate::raw::{grace, registry};
 use crate::reclaim::{Barrier, Domain, Goal, is_in_callback};
 use crate::{settings, stall};
 use cpukit::clock::{self, MICROSECOND, MILLISECOND};
@@ -148,7 +148,7 @@ impl GracePeriod {
     }
 
     fn refuse_to_wait_for_self(&self) -> Result<(), WaitError> {
-        match local::slots().any(|slot| {
+        match registry::used_here().any(|slot| {
             slot.reading_since()
                 .is_some_and(|began| began < self.target)
         }) {

@@ -127,9 +127,21 @@ pub(crate) fn holdouts(
     behind()
 }
 
-/// The addresses that guards hold, in order. Complete for values unlinked before a passed epoch.
-pub(crate) fn hazards() -> Vec<usize> {
-    let mut addresses = Vec::from_iter(registry::slots().flat_map(Slot::protected));
-    addresses.sort_unstable();
-    addresses
+/// The addresses that guards hold. One scan serves every list whose epochs had passed by then.
+#[derive(Default)]
+pub(crate) struct Hazards {
+    passed: Epoch,
+    addresses: Vec<usize>,
+}
+
+impl Hazards {
+    /// In order. Complete for values that were unlinked before `epoch`, which must have passed.
+    pub(crate) fn covering(&mut self, epoch: Epoch) -> &[usize] {
+        if self.passed < epoch {
+            self.passed = passed();
+            self.addresses = Vec::from_iter(registry::slots().flat_map(Slot::protected));
+            self.addresses.sort_unstable();
+        }
+        &self.addresses
+    }
 }

@@ -143,16 +143,11 @@ pub(super) fn with_hazard<R>(protect: impl FnOnce(&'static Hazard, fn(), bool) -
     })
 }
 
-/// The slots that the calling thread may be reading through.
-pub(crate) fn slots() -> impl Iterator<Item = &'static Slot> {
-    registry::slots().filter(|slot| slot.is_used_here())
-}
-
 /// Whether the calling thread has a section or an online reader.
 pub(crate) fn is_holding_up() -> bool {
-    slots().any(|slot| slot.reading_since().is_some())
+    registry::used_here().any(|slot| slot.reading_since().is_some())
 }
 
 pub(crate) fn has_a_guard() -> bool {
-    slots().any(|slot| slot.protected().next().is_some())
+    registry::used_here().any(|slot| slot.protected().next().is_some())
 }

@@ -4,6 +4,7 @@
 
 use super::slot::Slot;
 use cpukit::sync::{Acquire, AtomicPtr, Relaxed, Release, shared_static};
+use cpukit::thread::thread_cell;
 use std::sync::atomic::{AtomicBool, AtomicUsize};
 use std::thread::Thread;
 
@@ -11,6 +12,16 @@ shared_static!(NEWEST: AtomicPtr<Slot> = AtomicPtr::new(std::ptr::null_mut()));
 /// Only a hint, which saves a search. Loom needs each run of a model to start alike.
 static MAY_HAVE_VACANCY: AtomicBool = AtomicBool::new(false);
 static COUNT: AtomicUsize = AtomicUsize::new(0);
+
+/// The slots that a thread has ever claimed. Most have one, and need not look at the others.
+#[derive(Clone, Copy)]
+enum Claimed {
+    None,
+    One(&'static Slot),
+    Several,
+}
+
+thread_cell!(CLAIMED: Claimed = Claimed::None);
 
 fn follow(link: *mut Slot) -> Option<&'static Slot> {
     // SAFETY: each link is null or a leaked slot, published by the release in `add`.
@@ -50,7 +61,24 @@ pub(crate) fn count() -> usize {
 pub(crate) fn claim(start: Option<&'static Slot>, thread: Option<Thread>) -> &'static Slot {
     let slot = search(start).unwrap_or_else(add);
     slot.sign(thread);
+    CLAIMED.with(|claimed| {
+        claimed.set(match claimed.get() {
+            Claimed::None => Claimed::One(slot),
+            Claimed::One(only) if std::ptr::eq(only, slot) => Claimed::One(slot),
+            _ => Claimed::Several,
+        })
+    });
     slot
+}
+
+/// The slots that the calling thread may be reading through.
+pub(crate) fn used_here() -> impl Iterator<Item = &'static Slot> {
+    let (candidates, most) = match CLAIMED.with(|claimed| claimed.get()) {
+        Claimed::None => (from(None), 0),
+        Claimed::One(only) => (from(Some(only)), 1),
+        Claimed::Several => (from(slots().next()), usize::MAX),
+    };
+    candidates.take(most).filter(|slot| slot.is_used_here())
 }
 
 fn add() -> &'static Slot {

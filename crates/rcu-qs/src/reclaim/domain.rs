@@ -4,7 +4,8 @@ use super::backlog::{Backlog, Load};
 use super::entry::is_in_callback;
 use super::goals::{Goal, Goals};
 use super::queue::Queue;
-use crate::raw::{grace, local};
+use crate::raw::grace::Hazards;
+use crate::raw::local;
 use crate::settings::BACKGROUND_THREAD;
 use cpukit::affinity;
 use cpukit::clock::{self, MILLISECOND};
@@ -196,24 +197,22 @@ impl Domain {
         let all = all || requested > agenda.served || self.backlog.seems_full();
         drop(agenda);
 
-        let (mut is_moving, mut any_guarded) = (false, false);
-        let mark = |queue: &Arc<Queue>| {
+        let (mut is_moving, now) = (false, clock::now());
+        // All are sealed first, so that one scan can end all their grace periods.
+        let seal = |queue: &Arc<Queue>| {
             let mut list = queue.list.lock();
             let tail = list.tail();
             let last_seen = std::mem::replace(&mut list.last_seen_tail, tail);
-            list.mark_guarded();
+
             is_moving |= tail != last_seen;
-            any_guarded |= list.guarded() > 0;
-            if all { tail } else { last_seen }
+            let end = if all { tail } else { last_seen };
+            list.seal_to(end, now);
+            end
         };
-        let ends = Vec::from_iter(queues.iter().map(mark));
-        let hazards = if any_guarded {
-            grace::hazards()
-        } else {
-            Vec::new()
-        };
+        let ends = Vec::from_iter(queues.iter().map(seal));
+        let mut hazards = Hazards::default();
         for (queue, end) in queues.iter().zip(ends) {
-            is_moving |= queue.collect(end, all, &hazards);
+            is_moving |= queue.collect(end, all, &mut hazards);
         }
 
         let mut agenda = self.agenda.lock();

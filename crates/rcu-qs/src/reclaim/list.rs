@@ -4,8 +4,9 @@ use super::backlog::{Backlog, Load};
 use super::domain::Domain;
 use super::entry::{Entry, Family};
 use crate::raw::callback::Callback;
+use crate::raw::grace::{self, Hazards};
+use crate::raw::registry;
 use crate::raw::slot::Epoch;
-use crate::raw::{grace, registry};
 use crate::settings;
 use cpukit::clock::MICROSECOND;
 
@@ -47,8 +48,8 @@ pub(super) struct List {
     streak: usize,
     /// Values that are past their grace period but that a guard held, by address.
     guarded: BTreeMap<usize, Callback>,
-    /// Whether any of those has been found guarded since [`mark_guarded`](Self::mark_guarded).
-    newly_guarded: bool,
+    /// The latest epoch that a batch of this list has been promoted for.
+    promoted: Epoch,
     /// Ready entries that their writer could not run, and that would have blocked the rest.
     stranded: BTreeMap<Family, Vec<Entry>>,
     stranded_count: usize,
@@ -197,7 +198,12 @@ impl List {
 
     /// Makes ready the batches whose grace period is over. Returns the epoch that the rest wait
     /// for first, and for how long they have.
-    pub(super) fn promote(&mut self, now: u64, urgent: bool) -> Option<(Epoch, u64)> {
+    pub(super) fn promote(
+        &mut self,
+        now: u64,
+        urgent: bool,
+        hazards: &mut Hazards,
+    ) -> Option<(Epoch, u64)> {
         let mut end = self.ready_end;
         let waiting = loop {
             let Some(oldest) = self.batches.front() else {
@@ -211,12 +217,12 @@ impl List {
                 break Some((oldest.target, waited));
             }
             let batch = end..oldest.end;
-            end = batch.end;
+            (end, self.promoted) = (batch.end, oldest.target);
             self.batches.pop_front();
             self.scatter(batch);
         };
         if end > self.ready_end {
-            self.set_aside_guarded(end);
+            self.set_aside_guarded(end, hazards);
 
             self.ready_end = end;
         }
@@ -242,15 +248,14 @@ impl List {
         }
     }
 
-    fn set_aside_guarded(&mut self, end: u64) {
-        let hazards = grace::hazards();
+    fn set_aside_guarded(&mut self, end: u64, hazards: &mut Hazards) {
+        let hazards = hazards.covering(self.promoted);
         if hazards.is_empty() {
             return;
         }
         let fresh = (self.ready_end - self.head) as usize..(end - self.head) as usize;
         for entry in self.entries.range_mut(fresh) {
             if hazards.binary_search(&entry.address).is_ok() {
-                self.newly_guarded = true;
                 // One count is enough to keep a value, however often it was stored.
                 if let btree_map::Entry::Vacant(place) = self.guarded.entry(entry.address) {
                     place.insert(entry.callback.take().expect("it is promoted only once"));
@@ -259,15 +264,12 @@ impl List {
         }
     }
 
-    /// Hazards that are read from now on can be given to `take_unguarded`.
-    pub(super) fn mark_guarded(&mut self) {
-        self.newly_guarded = false;
-    }
-
     /// Takes the values that were set aside and whose guards have gone.
-    pub(super) fn take_unguarded(&mut self, hazards_since_mark: &[usize]) -> Vec<Option<Callback>> {
-        let fresh = self.newly_guarded.then(grace::hazards);
-        let hazards = fresh.as_deref().unwrap_or(hazards_since_mark);
+    pub(super) fn take_unguarded(&mut self, hazards: &mut Hazards) -> Vec<Option<Callback>> {
+        if self.guarded.is_empty() {
+            return Vec::new();
+        }
+        let hazards = hazards.covering(self.promoted);
         let free = self
             .guarded
             .keys()

@@ -4,6 +4,7 @@ use super::domain::Domain;
 use super::entry::{self, Family};
 use super::list::List;
 use crate::raw::callback::Callback;
+use crate::raw::grace::Hazards;
 use crate::raw::lock::{Lock, Locked};
 use crate::stall;
 use cpukit::clock;
@@ -76,10 +77,9 @@ impl Queue {
 
     /// For the domain's collector: runs what can be run of the entries before `position`, and the
     /// values whose guards have gone. Returns whether there was anything.
-    pub(super) fn collect(&self, position: u64, urgent: bool, hazards: &[usize]) -> bool {
+    pub(super) fn collect(&self, position: u64, urgent: bool, hazards: &mut Hazards) -> bool {
         let (mut list, now) = (self.list.lock(), clock::now());
-        list.seal_to(position, now);
-        let waiting = list.promote(now, urgent);
+        let waiting = list.promote(now, urgent, hazards);
         let (mut due, mut found) = (list.take_unguarded(hazards), false);
         loop {
             let wanted = position

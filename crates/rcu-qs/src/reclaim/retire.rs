@@ -17,7 +17,9 @@ const SHORTEST_PAUSE: u64 = 100 * MICROSECOND;
 /// Finite, because the reader may be waiting for a lock that the writer holds.
 const LONGEST_PAUSE: u64 = 100 * MILLISECOND;
 
-/// With more, a lone write leaves the scan to the background thread.
+/// A writer with fewer entries than pay for a scan leaves it to the background thread.
+const SLOTS_AN_ENTRY: usize = 16;
+/// A scan of no more than these is always worth it.
 const FEW_SLOTS: usize = 64;
 
 thread_owned!(QUEUE: RefCell<Arc<Queue>> = RefCell::new(Arc::new(Queue::new())));
@@ -84,11 +86,12 @@ fn end_batch(queue: &Arc<Queue>, family: Family, urgent: bool) {
     let tail = list.tail();
     list.seal_to(tail, now);
     let is_alone = queue.domain.has_no_thread();
-    let leave_it = !list.enlisted && registry::count() > FEW_SLOTS && !is_alone;
+    let is_too_few = FEW_SLOTS.max(list.load().count * SLOTS_AN_ENTRY) < registry::count();
+    let leave_it = is_too_few && !is_alone;
     let waiting = if leave_it {
         None
     } else {
-        list.promote(now, urgent)
+        list.promote(now, urgent, &mut Default::default())
     };
     list.restart_clock(clock::now());
     let run_all = urgent || !list.is_busy() || is_alone;
@@ -142,7 +145,7 @@ fn throttle(queue: &Arc<Queue>, family: Family) {
             break;
         }
         COUNTERS.throttled.fetch_add(u64::from(naps == 0), Relaxed);
-        clock::nap(waited, pause - waited);
+        queue.domain.backlog.nap(waited, pause - waited);
     }
     next_pause.store((2 * pause).min(LONGEST_PAUSE), Relaxed);
 }
