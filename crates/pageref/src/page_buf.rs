@@ -11,6 +11,9 @@ use std::{fmt, io};
 /// `BytesMut` does.
 const MOST_REGAINED: usize = 64 << 10;
 
+/// Copying this much takes less time than a split.
+const MOST_MOVED: usize = 8 << 10;
+
 /// A buffer with one owner, which derefs to the bytes written. It is like `BytesMut`.
 ///
 /// A write past its capacity moves it to a larger buffer of the same pool. That never waits: if the pool has
@@ -36,10 +39,26 @@ impl PageBuf {
         self.0.capacity()
     }
 
-    /// Makes it shareable, with no copy. If it is mostly unused, the spare pages return to the pool.
+    /// Makes it shareable. If it is mostly unused, the spare pages return to the pool.
+    ///
+    /// The bytes stay where they are, unless up to 8 KiB are in a buffer of over 16 KiB and four times their
+    /// size. Those move to a buffer that fits, if the pool has room, which is quicker than splitting this one.
     #[inline]
     pub fn freeze(self) -> PageRef {
+        if self.capacity() > 2 * MOST_MOVED && self.len() <= MOST_MOVED.min(self.capacity() / 4 - 1)
+        {
+            return self.freeze_fitted();
+        }
         PageRef(self.0.freeze())
+    }
+
+    #[inline(never)]
+    fn freeze_fitted(self) -> PageRef {
+        let fitted = self.0.with_pool(|pool| {
+            let is_worth_it = pool.settings.splittable && self.0.is_whole() && !self.is_empty();
+            is_worth_it.then(|| Writable::copy_of(pool, &self, self.len()).ok())?
+        });
+        PageRef(fitted.unwrap_or(self.0).freeze())
     }
 
     /// The unwritten part. Call [`set_len`](Self::set_len) after filling it.
@@ -68,16 +87,16 @@ impl PageBuf {
         if needed <= self.capacity() {
             return Ok(());
         }
-        let pool = self.0.pool();
+
         let regained = if self.0.is_remainder() {
             original.min(MOST_REGAINED)
         } else {
             0
         };
         let mut size = ample.max(regained);
-        let block = loop {
-            match pool.alloc(size) {
-                Ok(block) => break block,
+        self.0 = loop {
+            match self.0.with_pool(|pool| Writable::copy_of(pool, self, size)) {
+                Ok(larger) => break larger,
                 Err(_) if size > needed => size = needed + (size - needed) / 2,
                 Err(error) => {
                     self.0.reclaim();
@@ -89,9 +108,7 @@ impl PageBuf {
                 }
             }
         };
-        let mut larger = Writable::new(&pool, block);
-        larger.append(self);
-        self.0 = larger;
+
         Ok(())
     }
 

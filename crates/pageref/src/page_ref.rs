@@ -91,16 +91,14 @@ impl PageRef {
     /// Use it for a row that is much smaller than a page, and will be kept for long. The pool must
     /// have room for the copy.
     pub fn compact(&self) -> Result<Self, AllocError> {
-        let Some(pool) = self
-            .0
-            .pool()
-            .filter(|pool| pool.settings.rounded(self.len()) < self.pinned())
-        else {
-            return Ok(self.clone());
-        };
-        let mut copy = Writable::new(&pool, pool.alloc(self.len())?);
-        copy.append(self);
-        Ok(Self(copy.freeze()))
+        let copy = self.0.with_pool(|pool| {
+            (pool.settings.rounded(self.len()) < self.pinned())
+                .then(|| Writable::copy_of(pool, self, self.len()))
+        });
+        match copy.flatten() {
+            Some(copy) => Ok(Self(copy?.freeze())),
+            None => Ok(self.clone()),
+        }
     }
 
     /// Makes it writable again with no copy, if no other handle pins any of its pages. Its tickets end.

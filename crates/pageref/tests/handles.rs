@@ -287,3 +287,22 @@ fn a_failing_try_into_mut_does_not_hide_bytes_from_a_ticket() {
     }
     assert!(cache.join().unwrap());
 }
+
+#[test]
+fn a_few_bytes_in_a_large_buffer_move_when_it_is_frozen() {
+    let pool = pageref::Pool::builder().budget(2 << 20).build().unwrap();
+    for (capacity, len, moves) in [
+        (64 << 10, 1500, true),
+        (64 << 10, 9000, false),
+        (2 << 20, 1500, false),
+    ] {
+        let mut buffer = pool.try_alloc(capacity).unwrap();
+        buffer.resize(len, 7);
+        let (start, frozen) = (buffer.as_ptr(), buffer.freeze());
+        assert_eq!(
+            (frozen.as_ptr() != start, frozen.pinned() == 2048),
+            (moves, moves)
+        );
+        assert_eq!(frozen, vec![7; len]);
+    }
+}

@@ -112,9 +112,10 @@ impl Frozen {
         (self.hold.as_ref()).map_or(0, |hold| hold.size(self.start, self.len))
     }
 
-    pub(crate) fn pool(&self) -> Option<Arc<Shared>> {
+    #[inline]
+    pub(crate) fn with_pool<R>(&self, act: impl FnOnce(&Arc<Shared>) -> R) -> Option<R> {
         // SAFETY: the hold has some of its bytes.
-        (self.hold.as_ref()).map(|hold| unsafe { hold.compound().home.to_arc() })
+        (self.hold.as_ref()).map(|hold| unsafe { hold.compound().home.with_arc(act) })
     }
 
     /// Succeeds if nothing else has any of the pages that it pins.

@@ -36,6 +36,19 @@ impl Home {
         }
     }
 
+    /// The same without a count, which every thread would contend for.
+    ///
+    /// # Safety
+    ///
+    /// The caller has some of the pool's bytes until this returns.
+    #[inline]
+    pub(super) unsafe fn with_arc<R>(self, act: impl FnOnce(&Arc<Shared>) -> R) -> R {
+        // SAFETY: as above. It is never dropped.
+        act(&std::mem::ManuallyDrop::new(unsafe {
+            Arc::from_raw(self.0.as_ptr())
+        }))
+    }
+
     /// # Safety
     ///
     /// The block is from this pool.

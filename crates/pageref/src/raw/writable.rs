@@ -4,8 +4,8 @@ use super::block::Block;
 use super::frozen::Frozen;
 use super::hold::Hold;
 use super::home::Home;
-use crate::PageBuf;
 use crate::pool::Shared;
+use crate::{AllocError, PageBuf};
 use std::mem::{ManuallyDrop, MaybeUninit};
 use std::ops::Range;
 use std::ptr::NonNull;
@@ -37,6 +37,18 @@ impl Writable {
     #[inline]
     pub(crate) fn new(pool: &Arc<Shared>, block: Block) -> Self {
         Self::whole(Home::of(pool), block)
+    }
+
+    /// Holds `bytes`, and has room for `capacity` in all.
+    #[inline]
+    pub(crate) fn copy_of(
+        pool: &Arc<Shared>,
+        bytes: &[u8],
+        capacity: usize,
+    ) -> Result<Self, AllocError> {
+        let mut copy = Self::new(pool, pool.alloc(capacity)?);
+        copy.append(bytes);
+        Ok(copy)
     }
 
     #[inline]
@@ -112,9 +124,16 @@ impl Writable {
         }
     }
 
-    pub(crate) fn pool(&self) -> Arc<Shared> {
+    #[inline]
+    pub(crate) fn with_pool<R>(&self, act: impl FnOnce(&Arc<Shared>) -> R) -> R {
         // SAFETY: this has some of its bytes.
-        unsafe { self.home().to_arc() }
+        unsafe { self.home().with_arc(act) }
+    }
+
+    /// Whether it has a block to itself, which has never been split.
+    #[inline]
+    pub(crate) fn is_whole(&self) -> bool {
+        matches!(self.backer, Backer::Pool(_))
     }
 
     /// Of the block that it was cut from.
