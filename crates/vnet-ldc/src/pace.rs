@@ -33,17 +33,45 @@ impl Backoff {
 }
 
 #[derive(Debug, Default)]
-pub(crate) struct Spinner(Backoff);
+pub(crate) struct Spinner {
+    backoff: Backoff,
+    /// While a task spins by yielding.
+    #[cfg(all(feature = "tokio", not(loom)))]
+    until: Option<u64>,
+}
 
 impl Spinner {
     /// A long spin pays only while `is_waited_for`. One-way traffic would otherwise keep a core busy.
     #[inline]
     pub(crate) fn spin(&mut self, is_waited_for: bool, mut ready: impl FnMut() -> bool) -> bool {
-        if !self.0.is_due() {
+        if !self.backoff.is_due() {
             return false;
         }
         let found = watch_for(if is_waited_for { PATIENT } else { QUICK }, &mut ready);
-        self.0.record(found);
+        self.backoff.record(found);
         found
+    }
+}
+
+/// The same for a task, which lets others run between its looks.
+#[cfg(all(feature = "tokio", not(loom)))]
+impl Spinner {
+    #[inline]
+    pub(crate) fn is_under_way(&self) -> bool {
+        self.until.is_some()
+    }
+
+    /// Returns whether to look again.
+    pub(crate) fn goes_on(&mut self, found: bool) -> bool {
+        let now = cpukit::clock::now;
+        match self.until {
+            None if !found && self.backoff.is_due() => self.until = Some(now() + PATIENT),
+            Some(until) if found || now() >= until => {
+                self.backoff.record(found);
+                self.until = None;
+            }
+            _ => {}
+        }
+        self.is_under_way()
     }
 }

@@ -1,6 +1,7 @@
 //! Input that can only be read in order. Threads take turns to read a chunk of it into a buffer.
 
 use super::{Ask, Chunk, Claim, Cut, Lend, Share, Source};
+use cpukit::clock::{self, MICROSECOND};
 use cpukit::sync::Mutex;
 use crossbeam_utils::CachePadded;
 use std::ops::Range;
@@ -11,6 +12,8 @@ const BUFFER_BYTES: usize = 32 << 10;
 /// With no length to divide up, fixed chunks start at one cell and double after this many.
 const CHUNKS_A_DOUBLING: usize = 16;
 const MOST_DOUBLINGS: usize = 10;
+/// Another thread mostly reads its chunk in less time than it takes to sleep and be woken.
+const SPIN: u64 = 20 * MICROSECOND;
 
 /// The input of [`Job::walk`](crate::Job::walk).
 pub struct Walk<I> {
@@ -90,7 +93,12 @@ impl<I: Iterator + Send> Source for Walk<I> {
         buffer: &mut Self::Local,
         ask: Ask,
     ) -> Option<Claim> {
-        let mut reader = self.reader.lock();
+        let mut won = None;
+        clock::watch_for(SPIN, || {
+            won = self.reader.try_lock();
+            won.is_some()
+        });
+        let mut reader = won.unwrap_or_else(|| self.reader.lock());
         if reader.state != State::Ready {
             return None;
         }

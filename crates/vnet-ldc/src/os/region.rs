@@ -37,6 +37,28 @@ unsafe impl Send for Region {}
 // SAFETY: as above.
 unsafe impl Sync for Region {}
 
+/// `memcpy`, but a short message takes no call, and no load so wide that it waits for the stores that
+/// have just written the message.
+///
+/// # Safety
+///
+/// As for `copy_nonoverlapping`.
+#[inline(always)]
+unsafe fn copy(from: *const u8, to: *mut u8, len: usize) {
+    const PIECE: usize = 16;
+    // SAFETY: the caller's promise. Each piece is inside the `len` bytes.
+    unsafe {
+        if (PIECE..=4 * PIECE).contains(&len) {
+            for start in [0, 1, 2, 3].map(|piece| (piece * PIECE).min(len - PIECE)) {
+                to.add(start)
+                    .copy_from_nonoverlapping(from.add(start), PIECE);
+            }
+        } else {
+            to.copy_from_nonoverlapping(from, len);
+        }
+    }
+}
+
 impl Region {
     /// Zeros, and the descriptor to give the peer.
     pub(crate) fn create(len: usize, access: Access) -> Result<(Self, OwnedFd)> {
@@ -144,8 +166,11 @@ impl Region {
     pub(crate) fn write(&self, offset: usize, bytes: &[u8]) {
         // SAFETY: it is mapped, and the protocol has given it to this thread.
         unsafe {
-            (self.at(offset, bytes.len(), Access::Write))
-                .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
+            copy(
+                bytes.as_ptr(),
+                self.at(offset, bytes.len(), Access::Write),
+                bytes.len(),
+            )
         };
     }
 
@@ -157,7 +182,7 @@ impl Region {
         // SAFETY: it is mapped, and any bytes are valid. The empty assembly might write the copy for all that
         // the compiler knows, so later reads cannot be served from the original, which the peer can change.
         unsafe {
-            to.copy_from_nonoverlapping(self.at(offset, len, Access::Read), len);
+            copy(self.at(offset, len, Access::Read), to, len);
             std::arch::asm!("/* {0} */", in(reg) to, options(nostack, preserves_flags));
         }
     }

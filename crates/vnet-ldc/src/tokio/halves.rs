@@ -2,6 +2,7 @@
 
 use crate::lane::Lane;
 use crate::os::Socket;
+use crate::send::last_port_sent_on;
 use crate::{Error, Frame, Limits, Message, Result, Slot, Stats, Wait};
 
 use ::tokio::io::unix::AsyncFd;
@@ -43,6 +44,21 @@ impl Doorbell {
     async fn retry<R>(&self, mut attempt: impl FnMut() -> Result<R>) -> Result<R> {
         poll_fn(|context| self.poll(context, &mut attempt)).await
     }
+}
+
+/// Yields for a while if a reply is expected, since that is far quicker than the doorbell.
+#[inline]
+pub(super) fn poll_reply(receiver: &mut crate::Receiver, context: &mut Context<'_>) -> Poll<()> {
+    let is_expected =
+        receiver.lane.spinner.is_under_way() || last_port_sent_on() == receiver.lane.port_id();
+    if is_expected && receiver.lane.is_ready() {
+        let found = receiver.has_message();
+        if receiver.lane.spinner.goes_on(found) {
+            context.waker().wake_by_ref();
+            return Poll::Pending;
+        }
+    }
+    Poll::Ready(())
 }
 
 /// An async [`Sender`](crate::Sender), whose methods are described there.
@@ -130,10 +146,19 @@ impl Receiver {
         Ok(Self { inner, doorbell })
     }
 
+    #[inline]
+    async fn retry<R>(
+        &mut self,
+        mut attempt: impl FnMut(&mut crate::Receiver) -> Result<R>,
+    ) -> Result<R> {
+        poll_fn(|context| poll_reply(&mut self.inner, context)).await;
+        self.doorbell.retry(|| attempt(&mut self.inner)).await
+    }
+
     /// Copies the next message into `buffer`, and returns its length.
     #[inline]
     pub async fn recv(&mut self, buffer: &mut [u8]) -> Result<usize> {
-        self.doorbell.retry(|| self.inner.try_recv(buffer)).await
+        self.retry(|inner| inner.try_recv(buffer)).await
     }
 
     /// The same, but never waits.
@@ -144,8 +169,7 @@ impl Receiver {
 
     /// Makes `buffer` hold just the next message, and returns its length.
     pub async fn recv_vec(&mut self, buffer: &mut Vec<u8>) -> Result<usize> {
-        self.doorbell
-            .retry(|| self.inner.recv_vec_within(buffer, Wait::Never))
+        self.retry(|inner| inner.recv_vec_within(buffer, Wait::Never))
             .await
     }
 
@@ -155,15 +179,13 @@ impl Receiver {
         buffer: &mut [u8],
         fds: &mut Vec<OwnedFd>,
     ) -> Result<usize> {
-        self.doorbell
-            .retry(|| self.inner.recv_with_fds_within(buffer, fds, Wait::Never))
+        self.retry(|inner| inner.recv_with_fds_within(buffer, fds, Wait::Never))
             .await
     }
 
     /// The next message, where it is.
     pub async fn message(&mut self) -> Result<Message<'_>> {
-        self.doorbell
-            .retry(|| self.inner.message(Wait::Never).map(Message::leave))
+        self.retry(|inner| inner.message(Wait::Never).map(Message::leave))
             .await?;
         self.inner.message(Wait::Never)
     }

@@ -1,13 +1,13 @@
 //! The async byte stream.
 
 use super::Port;
-use super::halves::Doorbell;
+use super::halves::{Doorbell, poll_reply};
 use crate::{Credentials, Result, Wait};
 use ::tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use std::io::{self, IoSlice};
 use std::path::Path;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
 /// An async [`Stream`](crate::Stream). Shutting it down ends only its writing.
 #[derive(Debug)]
@@ -75,6 +75,7 @@ impl AsyncRead for ReadHalf {
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let Self(reader, doorbell) = self.get_mut();
+        ready!(poll_reply(&mut reader.receiver, context));
         let read = doorbell.poll(context, || {
             reader.read_with(buffer.remaining(), Wait::Never, |message, start| {
                 let wanted = buffer.remaining().min(message.len().saturating_sub(start));
