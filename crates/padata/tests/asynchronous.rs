@@ -152,24 +152,27 @@ async fn an_error_stops_submits_and_is_returned_at_the_end() {
     );
 }
 
-#[test]
-fn a_woken_submit_that_is_never_polled_holds_up_no_other() {
-    let gate = Gate::default();
-    let held = gate.clone();
-    let mut stream = padata::Pipeline::new(move |()| held.pass())
-        .window(1)
-        .unwrap()
-        .stream(drop);
-    let submitter = stream.submitter();
+#[tokio::test]
+async fn woken_submits_that_are_never_polled_hold_up_no_other() {
+    let (give, mut tokens) = mpsc::unbounded_channel::<padata::Token<()>>();
+    let pipeline = Pipeline::deferred(move |(), token| drop(give.send(token)));
+    let mut stream = pipeline.window(2).unwrap().stream(drop);
     stream.try_submit(()).unwrap();
+    let first = tokens.recv().await.unwrap();
+    stream.try_submit(()).unwrap();
+    let submitter = stream.submitter();
     let mut neglected = Vec::from_iter((0..9).map(|_| Box::pin(submitter.submit_async(()))));
     assert!(
         neglected
             .iter_mut()
             .all(|submit| futures_util::FutureExt::now_or_never(submit).is_none())
     );
-    std::thread::spawn(move || (std::thread::sleep(A_MOMENT), gate.open()));
+    thread::spawn(move || (thread::sleep(A_MOMENT), first.complete(())));
     let began = std::time::Instant::now();
-    submitter.submit_timeout((), PATIENCE).unwrap();
+    timeout(PATIENCE, submitter.submit_async(()))
+        .await
+        .unwrap()
+        .unwrap();
     assert!(began.elapsed() < PATIENCE);
+    stream.cancel();
 }

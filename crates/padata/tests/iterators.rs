@@ -198,3 +198,37 @@ fn an_item_read_during_a_cancellation_is_not_started() {
     control.set(results.control()).unwrap();
     assert!(results.count() <= 5 * MANY as usize && highest.get() < 5 * MANY as usize);
 }
+
+/// Endless, whatever its hint says.
+struct Hinting(fn() -> (usize, Option<usize>));
+
+impl Iterator for Hinting {
+    type Item = ();
+    fn next(&mut self) -> Option<()> {
+        Some(())
+    }
+    fn size_hint(&self) -> (usize, Option<usize>) {
+        self.0()
+    }
+}
+
+#[test]
+fn a_call_that_may_not_wait_asks_for_no_hint() {
+    let mut results = Hinting(|| raise("asked")).ordered_map(|()| 7);
+    assert_eq!(results.next_timeout(PATIENCE), Ok(Some(7)));
+}
+
+#[test]
+fn a_false_hint_does_not_keep_items_from_overlapping() {
+    let running = Counter::default();
+    let stage = move |()| {
+        let overlaps = running.add() > 1;
+        thread::sleep(A_MOMENT / 10);
+        running.subtract();
+        overlaps
+    };
+    let results = Pipeline::new(stage)
+        .on(&instance(4))
+        .ordered_map(Hinting(|| (0, Some(0))));
+    assert!(results.take(200).any(|overlaps| overlaps));
+}

@@ -249,3 +249,26 @@ fn room_for_many_admits_every_waiting_submitter_while_the_head_is_stuck() {
     eventually(|| stream.stats().submitted == 2 * WINDOW as u64 - 1);
     gates[1].open();
 }
+
+#[test]
+fn a_light_item_gets_the_room_that_heavy_ones_ahead_of_it_cannot_use() {
+    let (give, tokens) = mpsc::channel::<padata::Token<()>>();
+    let pipeline = Pipeline::deferred(move |_, token| drop(give.send(token)));
+    let mut stream = pipeline
+        .input_weight(10, |&weight| weight)
+        .unwrap()
+        .stream(drop);
+    let [first, _stuck] = [5, 5].map(|weight| {
+        stream.submit(weight).unwrap();
+        tokens.recv().unwrap()
+    });
+    for weight in [8, 8, 8, 8, 8, 8, 1] {
+        let (submitter, refusals) = (stream.submitter(), stream.stats().full_windows);
+        thread::spawn(move || submitter.submit(weight));
+        eventually(|| stream.stats().full_windows > refusals);
+    }
+    thread::sleep(A_MOMENT);
+    first.complete(());
+    eventually(|| stream.stats().submitted == 3);
+    stream.cancel();
+}

@@ -43,6 +43,7 @@ impl PageBuf {
     ///
     /// The bytes stay where they are, unless up to 8 KiB are in a buffer of over 16 KiB and four times their
     /// size. Those move to a buffer that fits, if the pool has room, which is quicker than splitting this one.
+    /// In a pool that never trims they always stay.
     #[inline]
     pub fn freeze(self) -> PageRef {
         if self.capacity() > 2 * MOST_MOVED && self.len() <= MOST_MOVED.min(self.capacity() / 4 - 1)
@@ -55,7 +56,11 @@ impl PageBuf {
     #[inline(never)]
     fn freeze_fitted(self) -> PageRef {
         let fitted = self.0.with_pool(|pool| {
-            let is_worth_it = pool.settings.splittable && self.0.is_whole() && !self.is_empty();
+            // A pool that never trims may be registered with a device, and cannot undo the fragmentation.
+            let is_worth_it = pool.settings.splittable
+                && pool.settings.trims
+                && self.0.is_whole()
+                && !self.is_empty();
             is_worth_it.then(|| Writable::copy_of(pool, &self, self.len()).ok())?
         });
         PageRef(fitted.unwrap_or(self.0).freeze())

@@ -306,3 +306,17 @@ fn a_few_bytes_in_a_large_buffer_move_when_it_is_frozen() {
         assert_eq!(frozen, vec![7; len]);
     }
 }
+
+#[test]
+fn nothing_moves_when_it_is_frozen_in_a_pool_that_never_trims() {
+    let pool = pageref::Pool::builder()
+        .budget(1 << 20)
+        .never_trim(true)
+        .build()
+        .unwrap();
+    let mut buffer = pool.try_alloc(512 << 10).unwrap();
+    buffer.resize(4, 7);
+    let (start, frozen) = (buffer.as_ptr(), buffer.freeze());
+    assert_eq!(frozen.as_ptr(), start);
+    assert!(pool.try_alloc(768 << 10).is_ok());
+}

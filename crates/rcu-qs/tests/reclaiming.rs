@@ -303,3 +303,23 @@ fn each_stall_is_blamed_on_its_reader_alone_and_the_hook_cannot_wait_for_itself(
         });
     });
 }
+
+#[test]
+fn a_lone_writer_makes_its_own_room_however_many_threads_there_have_been() {
+    in_own_process(|| {
+        drop(Vec::from_iter((0..1000).map(|_| rcu_qs::Reader::new())));
+        let cell = rcu_qs::Rcu::new(0).weighed_by(|_| 40 << 20);
+        // Keeps the background thread from helping.
+        let (gate, arrivals) = (Gate::default(), Counter::default());
+        let (held, arrived) = (gate.clone(), arrivals.clone());
+        std::thread::spawn(|| {
+            rcu_qs::defer_in_background(move || {
+                arrived.add();
+                held.pass();
+            })
+        });
+        eventually(|| arrivals.get() == 1);
+        assert!((0..100).all(|n| cell.try_store(n).is_ok()));
+        gate.open();
+    });
+}

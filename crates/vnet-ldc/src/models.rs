@@ -172,3 +172,24 @@ fn a_kept_buffer_against_its_reuse() {
         keeper.join().unwrap();
     });
 }
+
+/// A goal that was read stale could be one that the head never reaches.
+#[test]
+fn a_ringer_sees_the_goal_of_the_stop_that_it_answers() {
+    use crate::os::{Access, Region};
+    use crate::protocol::{layout::WAKE_AT, signal};
+    use cpukit::sync::Relaxed;
+    cpukit::model::check(None, || {
+        let region = std::sync::Arc::new(Region::create(4096, Access::Read).unwrap().0);
+        let own = region.clone();
+        let stopping = thread::spawn(move || {
+            own.word(WAKE_AT).store(7, Relaxed);
+            signal::announce(&own, signal::State::Stopped);
+        });
+        signal::Ringer::default().is_due(&region, || {
+            assert_eq!(region.word(WAKE_AT).load(Relaxed), 7);
+            true
+        });
+        stopping.join().unwrap();
+    });
+}

@@ -88,12 +88,9 @@ impl Flow {
     pub(crate) fn head_moved(self: &Arc<Self>) {
         // Pairs with the fences in `Signal::arm`, `claimable` and `stop`.
         store_load_fence();
-        let head = self.cursors.head();
-        if self.room.is_armed_for(TOP) && head == self.cursors.tail() {
-            // Those that were woken in turn may have left without submitting.
-            self.room.wake_all();
-        } else {
-            self.room.reach(head);
+        if self.room.advance(self.cursors.head()) && self.room.is_armed_for(TOP) {
+            // Some were passed over, for others who may not use the room.
+            self.ensure_watched();
         }
         if self.held_back.load(Relaxed) {
             self.held_back.store(false, Relaxed);

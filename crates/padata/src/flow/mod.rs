@@ -16,8 +16,8 @@
 //! | moves the head, then looks for sleepers and held-back items | arms the signal or marks items held back, then looks at the head |
 //! | takes a shortcut, then checks that it is watched | stops watching, then looks for shortcuts |
 //!
-//! The shortcuts are a batch, a stride, a seat, a lease, a late wake-up, and publishing without a
-//! fence. Each can leave work waiting, for at most two ticks of the monitor.
+//! The shortcuts are a batch, a stride, a seat, a lease, a late or partial wake-up, and publishing without a
+//! fence. Each can leave work waiting, for a few ticks of the monitor.
 
 mod attention;
 mod budget;
@@ -35,7 +35,7 @@ pub(crate) use ending::{Cause, Tenancy};
 pub(crate) use seats::Role;
 #[cfg(feature = "futures")]
 pub(crate) use wait::Registration;
-pub(crate) use wait::{Patience, Until};
+pub(crate) use wait::{InQueue, Patience, Until};
 
 use crate::pool::{Origin, Pool};
 use crate::raw::cursors::Cursors;
@@ -184,6 +184,12 @@ impl Flow {
 
     pub(crate) fn stride(&self) -> u64 {
         self.gauges.stride.load(Relaxed)
+    }
+
+    /// How many free places open the window. Following the head slot by slot would take its cache line
+    /// from the sink for each item.
+    pub(crate) fn least_room(&self, stride: u64) -> u64 {
+        self.shape.fixed_window.map_or(stride.div_ceil(2), |_| 1)
     }
 
     /// Whether the calling thread is inside one of this pipeline's stages.

@@ -67,12 +67,12 @@ impl Flow {
     }
 
     /// The caller must look again before it sleeps.
-    fn arm(self: &Arc<Self>, until: Until, again: bool, helps: bool, waker: Waker) -> Armed {
+    fn arm(self: &Arc<Self>, until: Until, again: bool, turn: Turn, waker: Waker) -> Armed {
         let (level, late) = match until {
             Until::Room { head, .. } if again || !self.can_be_watched() => (head, false),
             Until::Room { head, wake_at } => (wake_at, wake_at > head),
             Until::Delivered(head) => (head.min(self.stop_position()), false),
-            Until::Result if helps => {
+            Until::Result if turn == Turn::Helper => {
                 self.attention.raise(Attention::ANNOUNCE);
                 (NEW_ITEM, false)
             }
@@ -80,16 +80,10 @@ impl Flow {
             Until::TornDown => (TOP, false),
         };
         // The crate's own threads may be the only ones that can stand in, so none is passed over.
-        let turn = match until {
-            Until::Room { .. } if !Placement::is_crew_thread() => {
-                if helps {
-                    Turn::Helper
-                } else {
-                    Turn::Bystander
-                }
-            }
-            _ => Turn::Always,
-        };
+        let queues = matches!(until, Until::Room { .. })
+            && self.can_be_watched()
+            && !Placement::is_crew_thread();
+        let turn = if queues { turn } else { Turn::Always };
         let armed = self.signal(until).arm(level, turn, waker);
         if late {
             self.ensure_watched();
@@ -125,8 +119,11 @@ impl Flow {
                 continue;
             }
             let parker = Parker::default();
-            let runs_items = helper.is_some_and(|helper| helper.might_run_items());
-            let armed = self.arm(until, slept, runs_items, parker.waker());
+            let turn = match helper.is_some_and(|helper| helper.might_run_items()) {
+                true => Turn::Helper,
+                false => Turn::Bystander,
+            };
+            let armed = self.arm(until, slept, turn, parker.waker());
             if !is_worth_a_look() {
                 parker.park(deadline);
                 slept = true;
@@ -136,15 +133,19 @@ impl Flow {
         true
     }
 
-    /// For a submitter that has waited, and is done. There may be room for the next in turn too.
-    pub(crate) fn end_turn(&self) {
-        self.room.reach(self.cursors.head());
-    }
-
     /// Wakes the consumer for a reason other than a result.
     pub(crate) fn alert_consumer(&self) {
         store_load_fence();
         self.consumer.reach(NEW_RESULT);
+    }
+}
+
+/// Held by a submitting thread from its first wait. However it leaves, there may be room for the next in turn.
+pub(crate) struct InQueue<'a>(pub(crate) &'a Flow);
+
+impl Drop for InQueue<'_> {
+    fn drop(&mut self) {
+        self.0.room.reach(self.0.cursors.head());
     }
 }
 
@@ -165,7 +166,10 @@ impl Registration {
     pub(crate) fn poll(&mut self, until: Until, waker: &Waker) -> std::task::Poll<()> {
         let again = self.cancel();
         if !self.flow.has_come(until) {
-            self.armed = Some((until, self.flow.arm(until, again, false, waker.clone())));
+            self.armed = Some((
+                until,
+                self.flow.arm(until, again, Turn::Task, waker.clone()),
+            ));
             if !self.flow.has_come(until) {
                 return std::task::Poll::Pending;
             }

@@ -115,6 +115,12 @@ impl Flow {
         self.wake_consumer();
     }
 
+    fn has_unused_room(&self) -> bool {
+        let head = self.cursors.head();
+        self.cursors.tail() + self.least_room(self.stride())
+            <= head + self.gauges.window.load(Relaxed)
+    }
+
     /// Returns false if a shortcut is in use, and the caller must keep watching.
     fn try_end_watch(self: &Arc<Self>, now: u64) -> bool {
         let both = Attention::ANNOUNCE | Attention::TICK;
@@ -125,7 +131,11 @@ impl Flow {
         let (_, batches_left) = self.recall_overdue(now);
         let in_use = batches_left || self.seats.any_taken() || self.attention.get() & both != both;
         self.rescue(true);
-        self.room.reach(TOP);
+        if self.has_unused_room() {
+            self.room.wake_all();
+        } else {
+            self.room.reach(TOP);
+        }
         // If someone else has turned the watch back on, they have queued this pipeline afresh.
         !in_use || self.watch.on.swap(true, Relaxed)
     }

@@ -73,12 +73,7 @@ impl Governor {
         self.observe_ring(now, head, tail);
 
         let (size, stride) = self.publish_window();
-        // Following the head slot by slot would take its cache line from the sink for each item.
-        let least = if self.flow.shape.fixed_window.is_some() {
-            1
-        } else {
-            stride.div_ceil(2)
-        };
+        let least = self.flow.least_room(stride);
         if tail + least <= head + size {
             return Ok((head + size).min(
                 tail + if self.streaming {

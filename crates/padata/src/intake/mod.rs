@@ -7,7 +7,7 @@ pub(crate) use governor::Governor;
 pub(crate) use scale::Scale;
 
 use crate::error::SubmitError;
-use crate::flow::{Attention, Cause, Flow, Patience, Until};
+use crate::flow::{Attention, Cause, Flow, InQueue, Patience, Until};
 use crate::raw::inputs::Writer;
 use cpukit::barrier::{self, Light};
 use cpukit::sync::{Relaxed, store_load_fence};
@@ -191,21 +191,17 @@ pub(crate) fn submit<T>(
     patience: Patience,
     mut attempt: impl FnMut(T) -> Attempt<T>,
 ) -> Result<(), SubmitError<T>> {
-    let (mut waited, mut last_chance) = (false, false);
+    let (mut in_queue, mut last_chance) = (None, false);
     loop {
         item = match attempt(item) {
-            Ok(()) => {
-                if waited {
-                    flow.end_turn();
-                }
-                return Ok(());
-            }
+            Ok(()) => return Ok(()),
             Err((item, Refusal::Stopped)) => return Err(SubmitError::Stopped(item)),
             Err((item, _)) if last_chance || flow.is_running_here() => {
                 return Err(SubmitError::Full(item));
             }
             Err((item, Refusal::Full(until))) => {
-                (waited, last_chance) = (true, !flow.wait(until, patience));
+                in_queue.get_or_insert_with(|| InQueue(flow));
+                last_chance = !flow.wait(until, patience);
                 item
             }
         };

@@ -248,10 +248,12 @@ where
         if flow.attention.has_any(Attention::RETURN_SOURCE) {
             return feed.producer.close();
         }
-        let Some((fewest, most)) = feed.guarded(|feed| Some(feed.source.size_hint())) else {
-            return;
-        };
-        if helps && feed.producer.tail() == SAMPLE && flow.delivered() == SAMPLE {
+        let read = feed.producer.tail();
+        let hint = |feed: &mut Feed<I>| feed.guarded(|feed| Some(feed.source.size_hint()));
+        if helps && read == SAMPLE && flow.delivered() == SAMPLE {
+            let Some((fewest, _)) = hint(feed) else {
+                return;
+            };
             feed.producer.governor.consider_opening(fewest);
         }
         if helps && feed.producer.governor.wants_direct() {
@@ -260,8 +262,11 @@ where
             }
             return;
         }
-        let is_lone_item =
-            helps && most.is_some_and(|most| most <= 1) && feed.producer.is_drained();
+        // A false hint costs no more than a late start.
+        let is_lone_item = helps
+            && read <= 1
+            && feed.producer.is_drained()
+            && hint(feed).is_none_or(|(_, most)| most.is_some_and(|most| most as u64 <= 1 - read));
         if self.feeder.job.is_none() && !is_lone_item {
             self.direct.end(&mut feed.producer.governor);
             let feeder = Feeder {

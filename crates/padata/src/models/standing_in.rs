@@ -21,18 +21,19 @@ fn a_sink_that_waits_for_room_delivers_each_result_itself() {
             .unwrap()
             .stream(drop);
         let submitter = second.submitter();
-        let mut first = instance.stream(
-            |()| (),
-            move |()| {
-                submitter.submit(()).unwrap();
-                loom::explore();
+        let mut first = Pipeline::new(|()| ())
+            .on(&instance)
+            .window(1)
+            .unwrap()
+            .stream(move |()| {
                 (0..2).for_each(|_| submitter.submit(()).unwrap());
+                loom::explore();
+                submitter.submit(()).unwrap();
+                race_is_over();
                 report.send(()).unwrap();
-            },
-        );
+            });
         first.submit(()).unwrap();
         reports.recv().unwrap();
-        race_is_over();
     });
 }
 

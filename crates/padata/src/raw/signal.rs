@@ -21,17 +21,62 @@ pub(crate) struct Signal {
 #[derive(Default)]
 struct Sleepers {
     next_key: u64,
+    /// The last level given to [`Signal::advance`].
+    advanced_to: u64,
     wakers: BTreeMap<(Turn, u64), Waker>,
 }
 
-/// Submitters compete for room, so they are woken one at a time. Each that gets some wakes the next.
+/// Submitters compete for room, so only those that have waited longest are woken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Turn {
     Always,
-    /// The longest waiting of those that would run items.
+    /// One thread that would run items. If it gets a place, it wakes the next.
     Helper,
-    /// The longest waiting of those that would not.
+    /// The same, of those that would not.
     Bystander,
+    /// As many tasks as there are new places for. A task may be dropped or neglected, and so cannot be
+    /// relied on to wake the next.
+    Task,
+}
+
+#[derive(Clone, Copy)]
+enum Extent {
+    InTurn,
+    Advance,
+    All,
+}
+
+/// More than one, so that they can fill a window that is growing.
+const TASKS_A_PLACE: u64 = 2;
+
+impl Sleepers {
+    fn take(&mut self, level: u64, extent: Extent) -> Vec<Waker> {
+        let (threads, tasks) = match extent {
+            Extent::All => (u64::MAX, u64::MAX),
+            Extent::InTurn => (1, 1),
+            Extent::Advance => {
+                let places = level.saturating_sub(self.advanced_to);
+                self.advanced_to += places;
+                (1, places.saturating_mul(TASKS_A_PLACE))
+            }
+        };
+        let mut due = Vec::new();
+        for (turn, most) in [
+            (Turn::Always, u64::MAX),
+            (Turn::Helper, threads),
+            (Turn::Bystander, threads),
+            (Turn::Task, tasks),
+        ] {
+            let first = |wakers: &BTreeMap<_, _>| {
+                wakers
+                    .range((turn, 0)..=(turn, u64::MAX))
+                    .next()
+                    .map(|(&key, _)| key)
+            };
+            due.extend((0..most).map_while(|_| self.wakers.remove(&first(&self.wakers)?)));
+        }
+        due
+    }
 }
 
 /// Identifies one call of [`Signal::arm`].
@@ -77,38 +122,33 @@ impl Signal {
     /// If anyone waits for `level` or less, wakes those whose turn it is and returns true.
     #[inline]
     pub(crate) fn reach(&self, level: u64) -> bool {
-        self.is_armed_for(level) && self.wake(level, false)
+        self.is_armed_for(level) && self.wake(level, Extent::InTurn)
+    }
+
+    /// The same, for a level that only rises, by one for each new place.
+    #[inline]
+    pub(crate) fn advance(&self, level: u64) -> bool {
+        self.is_armed_for(level) && self.wake(level, Extent::Advance)
     }
 
     pub(crate) fn wake_all(&self) {
-        let _ = self.is_armed_for(TOP) && self.wake(TOP, true);
+        let _ = self.is_armed_for(TOP) && self.wake(TOP, Extent::All);
     }
 
     #[cold]
-    fn wake(&self, level: u64, all: bool) -> bool {
+    fn wake(&self, level: u64, extent: Extent) -> bool {
         let mut sleepers = self.sleepers.lock();
         if !self.is_armed_for(level) {
             return false;
         }
-        let mut wakers = std::mem::take(&mut sleepers.wakers);
-        if !all {
-            let mut queued = wakers.split_off(&(Turn::Helper, 0));
-            for turn in [Turn::Helper, Turn::Bystander] {
-                let first = queued
-                    .range((turn, 0)..=(turn, u64::MAX))
-                    .next()
-                    .map(|(&key, _)| key);
-                wakers.extend(first.and_then(|key| queued.remove_entry(&key)));
-            }
-            sleepers.wakers = queued;
-        }
+        let wakers = sleepers.take(level, extent);
         if sleepers.wakers.is_empty() {
             self.level.store(NOBODY, Relaxed);
         }
         drop(sleepers);
         // A task's waker is foreign code, and no protocol here may be left half done.
         wakers
-            .into_values()
+            .into_iter()
             .for_each(|waker| unwind::discard(unwind::catch(|| waker.wake())));
         true
     }

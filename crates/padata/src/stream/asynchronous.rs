@@ -12,28 +12,18 @@ async fn wait(flow: &Arc<Flow>, until: Until) {
     poll_fn(|context| registration.poll(until, context.waker())).await;
 }
 
-/// Ends a submitter's turn, even if its future is dropped.
-struct InQueue<'a>(&'a Flow);
-
-impl Drop for InQueue<'_> {
-    fn drop(&mut self) {
-        self.0.end_turn();
-    }
-}
-
 async fn submit<T>(
     flow: &Arc<Flow>,
     mut item: T,
     mut attempt: impl FnMut(T) -> Attempt<T>,
 ) -> Result<(), SubmitError<T>> {
     flow.mark_asynchronous();
-    let mut in_queue = None;
+
     loop {
         item = match attempt(item) {
             Ok(()) => return Ok(()),
             Err((item, Refusal::Stopped)) => return Err(SubmitError::Stopped(item)),
             Err((item, Refusal::Full(until))) => {
-                in_queue.get_or_insert_with(|| InQueue(flow));
                 wait(flow, until).await;
                 item
             }

@@ -19,6 +19,10 @@ const BATCH_TIME: u64 = 50 * MICROSECOND;
 const LARGEST_BATCH: usize = 512;
 /// With many threads, batches grow to pay for looking at them all.
 const ENTRIES_A_SLOT: usize = 4;
+/// A writer with fewer entries than pay for a scan leaves it to the background thread.
+const SLOTS_AN_ENTRY: usize = 16;
+/// A scan of no more than these is always worth it.
+const FEW_SLOTS: usize = 64;
 /// A thread tells the backlog about its entries at least once for each such part of the limit.
 const BATCHES_A_LIMIT: usize = 16;
 
@@ -183,6 +187,13 @@ impl List {
             count,
             weight: limit.weight / BATCHES_A_LIMIT,
         };
+    }
+
+    pub(super) fn is_worth_a_scan(&self) -> bool {
+        let (load, limit) = (self.load(), settings::backlog_limit());
+        registry::count() <= FEW_SLOTS.max(load.count * SLOTS_AN_ENTRY)
+            || load.count >= limit.count / BATCHES_A_LIMIT
+            || load.weight >= limit.weight / BATCHES_A_LIMIT
     }
 
     /// The time that sealing and scanning took says nothing about the values.

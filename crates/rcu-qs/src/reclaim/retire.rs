@@ -3,7 +3,7 @@
 use super::entry::{Entry, Family, is_in_callback};
 use super::queue::Queue;
 use crate::error::Full;
-use crate::raw::{local, registry};
+use crate::raw::local;
 
 use crate::stall;
 use crate::stats::COUNTERS;
@@ -16,11 +16,6 @@ use std::sync::Arc;
 const SHORTEST_PAUSE: u64 = 100 * MICROSECOND;
 /// Finite, because the reader may be waiting for a lock that the writer holds.
 const LONGEST_PAUSE: u64 = 100 * MILLISECOND;
-
-/// A writer with fewer entries than pay for a scan leaves it to the background thread.
-const SLOTS_AN_ENTRY: usize = 16;
-/// A scan of no more than these is always worth it.
-const FEW_SLOTS: usize = 64;
 
 thread_owned!(QUEUE: RefCell<Arc<Queue>> = RefCell::new(Arc::new(Queue::new())));
 thread_cell!(MAY_SLEEP: bool = true);
@@ -73,21 +68,30 @@ fn add(queue: &Arc<Queue>, entry: Entry) {
         queue.run_one(list, family);
     } else {
         drop(list);
-        end_batch(queue, family, false);
+        end_batch(queue, family, Need::Routine);
     }
     if queue.domain.backlog.seems_full() {
         throttle(queue, family);
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Need {
+    Routine,
+    /// The backlog is full, and a write would otherwise sleep or be refused.
+    Room,
+    /// The same after a nap. Many may be napping, and their scans would crowd out the background thread's.
+    RoomAgain,
+}
+
 #[inline(never)]
-fn end_batch(queue: &Arc<Queue>, family: Family, urgent: bool) {
+fn end_batch(queue: &Arc<Queue>, family: Family, need: Need) {
+    let urgent = need != Need::Routine;
     let (mut list, now) = (queue.list.lock(), clock::now());
     let tail = list.tail();
     list.seal_to(tail, now);
     let is_alone = queue.domain.has_no_thread();
-    let is_too_few = FEW_SLOTS.max(list.load().count * SLOTS_AN_ENTRY) < registry::count();
-    let leave_it = is_too_few && !is_alone;
+    let leave_it = !is_alone && need != Need::Room && !list.is_worth_a_scan();
     let waiting = if leave_it {
         None
     } else {
@@ -117,8 +121,8 @@ fn end_batch(queue: &Arc<Queue>, family: Family, urgent: bool) {
 }
 
 /// Does what can be done without waiting.
-fn make_room(queue: &Arc<Queue>, family: Family) -> bool {
-    end_batch(queue, family, true);
+fn make_room(queue: &Arc<Queue>, family: Family, need: Need) -> bool {
+    end_batch(queue, family, need);
     let is_full = queue.domain.backlog.is_full();
     if is_full {
         queue.domain.hurry();
@@ -137,7 +141,12 @@ fn throttle(queue: &Arc<Queue>, family: Family) {
     let (began, next_pause) = (clock::now(), &queue.domain.backlog.pause);
     let pause = next_pause.load(Relaxed).max(SHORTEST_PAUSE);
     for naps in 0.. {
-        if make_room(queue, family) || (is_guarded && !queue.list.lock().has_ready()) {
+        let need = if naps == 0 {
+            Need::Room
+        } else {
+            Need::RoomAgain
+        };
+        if make_room(queue, family, need) || (is_guarded && !queue.list.lock().has_ready()) {
             return;
         }
         let waited = clock::now() - began;
@@ -160,7 +169,7 @@ pub(crate) fn if_room<V>(value: V, write: impl FnOnce(V)) -> Result<(), Full<V>>
         }
     }
     let is_full = |queue: &Arc<Queue>, ()| {
-        queue.domain.backlog.seems_full() && !make_room(queue, Family::NONE)
+        queue.domain.backlog.seems_full() && !make_room(queue, Family::NONE, Need::Room)
     };
     if try_with_queue((), is_full).unwrap_or_else(|()| is_full(&new_queue(), ())) {
         return Err(Full(value));
