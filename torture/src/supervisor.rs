@@ -7,7 +7,7 @@ use crate::{Arguments, name};
 use anyhow::{Context, Result, bail};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::process::{Child, Stdio};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::time::{Duration, Instant};
 use std::{fs, thread};
@@ -23,7 +23,7 @@ struct Victim {
 
 impl Victim {
     fn start(subject: Subject, environment: Environment, max_threads: u16) -> Result<Self> {
-        let mut command = Command::new(std::env::current_exe()?);
+        let mut command = testkit::this_program();
         (command.args([
             &name(subject),
             "--victim",

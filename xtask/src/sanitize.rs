@@ -37,6 +37,9 @@ pub struct Arguments {
     /// Of torture, for each crate.
     #[arg(long, default_value = "10")]
     seconds: String,
+    /// Run only the torture, and not the tests.
+    #[arg(long)]
+    short: bool,
 }
 
 impl Sanitizer {
@@ -48,7 +51,14 @@ impl Sanitizer {
     }
 }
 
-pub fn run(shell: &Shell, Arguments { only, seconds }: &Arguments) -> Result<()> {
+pub fn run(
+    shell: &Shell,
+    Arguments {
+        only,
+        seconds,
+        short,
+    }: &Arguments,
+) -> Result<()> {
     shell.set_var("RUSTC_BOOTSTRAP", "1");
     // Without these, a request that is too large to serve ends the process instead of failing.
     shell.set_var("ASAN_OPTIONS", "detect_leaks=1:allocator_may_return_null=1");
@@ -81,11 +91,13 @@ pub fn run(shell: &Shell, Arguments { only, seconds }: &Arguments) -> Result<()>
                 "cargo test --no-fail-fast --tests {options...} {libraries...} {FEATURES} --"
             )
         };
-        test().args(skips).run()?;
-        test()
-            .args(LEAKS_UNCHECKED)
-            .env("ASAN_OPTIONS", "detect_leaks=0")
-            .run()?;
+        if !short {
+            test().args(skips).run()?;
+            test()
+                .args(LEAKS_UNCHECKED)
+                .env("ASAN_OPTIONS", "detect_leaks=0")
+                .run()?;
+        }
         cmd!(
             shell,
             "cargo run {options...} --package torture -- --max-threads 32 --seconds {seconds}"

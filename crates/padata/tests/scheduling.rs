@@ -318,3 +318,23 @@ fn a_sink_that_turns_slow_gives_up_its_worker() {
         "waited for {waited} calls"
     );
 }
+
+/// The pauses sweep the time for which a worker spins. Bursts let the producer stop announcing.
+#[test]
+fn a_submit_that_races_the_workers_sleep_is_never_left_waiting() {
+    let delivered = Counter::default();
+    let counted = delivered.clone();
+    let pipeline = Pipeline::new(|()| ()).on(&instance(1)).workers_only();
+    let (mut stream, mut submitted) = (pipeline.stream(move |()| _ = counted.add()), 0);
+    for round in 0..5000 {
+        let burst = if round % 500 == 499 { 2000 } else { 1 };
+        (0..burst).for_each(|_| stream.submit(()).unwrap());
+        submitted += burst;
+        let began = std::time::Instant::now();
+        while delivered.get() < submitted {
+            assert!(began.elapsed() < PATIENCE, "round {round}");
+            std::thread::yield_now();
+        }
+        spin(std::time::Duration::from_nanos(round * 37 % 10_000));
+    }
+}

@@ -4,7 +4,7 @@ use super::{check_pattern, pattern};
 use crate::round::{Round, Scenario};
 use std::io::IoSlice;
 use std::os::fd::AsFd;
-use std::process::Command;
+
 use std::thread;
 use std::time::Duration;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -183,7 +183,7 @@ pub fn echo_to_parent() -> anyhow::Result<()> {
 fn kill_a_peer(round: &mut Round) {
     let peers = round.threads.div_ceil(32);
     round.together(peers, |round, _| {
-        let mut command = Command::new("/proc/self/exe");
+        let mut command = testkit::this_program();
         command.arg("--peer").stderr(std::process::Stdio::null());
         let spawned = builder(round).spawn(&mut command);
         let (Some((port, mut peer)), script) = (round.granted(spawned), Script::new(round, peers))

@@ -6,10 +6,11 @@ mod orderings;
 
 use anyhow::{Result, ensure};
 use models::{Models, Verdict};
+use std::num::NonZeroUsize;
 use std::sync::Mutex;
 use std::thread;
 use std::time::Instant;
-use xshell::Shell;
+use xshell::{Shell, cmd};
 
 /// It is modelled through the crates that use it.
 const SUPPORT_CRATE: &str = "cpukit";
@@ -23,6 +24,30 @@ pub struct Arguments {
     /// mutants.toml, in a scratch copy, and fail unless a model catches every one.
     #[arg(long)]
     mutants: bool,
+    /// Apply only one fault in so many. Which ones changes with each commit.
+    #[arg(long, value_name = "N", default_value = "1", requires = "mutants")]
+    one_in: NonZeroUsize,
+}
+
+/// Which of the faults are applied.
+#[derive(Clone, Copy)]
+struct Sample {
+    first: usize,
+    step: usize,
+}
+
+impl Sample {
+    fn new(shell: &Shell, one_in: NonZeroUsize) -> Result<Self> {
+        let commit = cmd!(shell, "git rev-parse HEAD").read()?;
+        Ok(Self {
+            first: usize::from_str_radix(&commit[..6], 16)? % one_in,
+            step: one_in.get(),
+        })
+    }
+
+    fn of<I: Iterator>(self, faults: I) -> Vec<I::Item> {
+        faults.skip(self.first).step_by(self.step).collect()
+    }
 }
 
 pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
@@ -47,8 +72,9 @@ pub fn run(shell: &Shell, arguments: &Arguments) -> Result<()> {
         run_models(name, &models)?;
         if arguments.mutants {
             let scratch = mutants::scratch_copy(shell)?;
-            mutants::run(&scratch, name, &mutants)?;
-            orderings::run(&scratch, name)?;
+            let sample = Sample::new(shell, arguments.one_in)?;
+            mutants::run(&scratch, name, &sample.of(mutants.into_iter()))?;
+            orderings::run(&scratch, name, sample)?;
         }
     }
     Ok(())

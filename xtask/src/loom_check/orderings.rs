@@ -1,7 +1,7 @@
 //! Weakens every ordering and leaves out every fence, one at a time, and finds a model that notices.
 
 use super::models::{Models, Verdict};
-use super::on_every_cpu;
+use super::{Sample, on_every_cpu};
 use anyhow::{Context, Result, ensure};
 use regex::{Captures, Regex};
 use std::sync::LazyLock;
@@ -72,7 +72,7 @@ impl Faults {
 }
 
 /// Changes the crate's sources in `scratch`.
-pub fn run(scratch: &Shell, name: &str) -> Result<()> {
+pub fn run(scratch: &Shell, name: &str, sample: Sample) -> Result<()> {
     let (mut faults, sources) = (Faults::default(), format!("crates/{name}/src/"));
     let files = cmd!(scratch, "find {sources} -name *.rs -not -path */models*").read()?;
     for path in std::collections::BTreeSet::from_iter(files.lines()) {
@@ -94,7 +94,7 @@ pub fn run(scratch: &Shell, name: &str) -> Result<()> {
     })?;
     unseeded.sort();
 
-    let numbered = Vec::from_iter(faults.descriptions.iter().enumerate());
+    let numbered = sample.of(faults.descriptions.iter().enumerate());
     let caught = on_every_cpu(&numbered, |&(number, description)| {
         let mark = format!("reached fault {number}\n");
         let reaching = unseeded

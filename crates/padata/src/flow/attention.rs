@@ -35,7 +35,7 @@ impl Attention {
         self.0.fetch_or(flags, Relaxed);
     }
 
-    pub(super) fn clear(&self, flags: u8) {
+    pub(crate) fn clear(&self, flags: u8) {
         self.0.fetch_and(!flags, Relaxed);
     }
 }

@@ -83,6 +83,8 @@ impl Flow {
     pub(crate) fn stop_announcing(self: &Arc<Self>) {
         self.attention.clear(Attention::ANNOUNCE);
         self.ensure_watched();
+        // Beyond loom: it takes the light barrier just before this for a full fence. The monitor would also
+        // make up for it, a tick late. See `a_submit_that_races_the_workers_sleep_is_never_left_waiting`.
         store_load_fence();
         let unstaffed =
             self.staffing.engaged() == 0 && self.worker_limit() > 0 && !self.seats.any_taken();

@@ -147,6 +147,8 @@ impl Flow {
     /// Finds a thread for the item that was just published.
     fn announce(self: &Arc<Self>, seq: u64) {
         // Pairs with the fences in `Staffing`, `pass_on` and `Signal::arm`.
+        // Beyond loom: it takes the light barrier just before this for a full fence. See
+        // `a_submit_that_races_the_workers_sleep_is_never_left_waiting`.
         store_load_fence();
         let limit = self.worker_limit();
         // A worker that is waiting in the queue is not late, and another would wait behind it.

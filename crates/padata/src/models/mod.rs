@@ -3,6 +3,7 @@
 //! [`protocols`] explores each module of `raw` alone. [`pipelines`] drives the public API, with
 //! real workers, within a bound on preemptions.
 
+mod handovers;
 mod pipelines;
 mod protocols;
 mod standing_in;

@@ -44,7 +44,7 @@ fn sending(instance: &Instance, window: usize) -> (Stream<Item>, impl Fn() -> u6
     (stream, move || results.recv().unwrap())
 }
 
-type Call = Box<dyn FnOnce() + Send>;
+pub(super) type Call = Box<dyn FnOnce() + Send>;
 
 /// Returns once `submit` has put two items on two workers, which then finish them in a race.
 fn race_two_items(mut submit: impl FnMut(Call)) {
@@ -271,12 +271,21 @@ fn a_consumer_against_its_feeder_and_a_worker() {
             .on(&instance)
             .window(2)
             .unwrap();
-        assert!(
-            pipeline
-                .ordered_map((0..2).map(move |n| made.make(n)))
-                .eq(0..2)
-        );
+        let mut results = pipeline.ordered_map((0..2).map(move |n| made.make(n)));
+        assert!(results.by_ref().take(2).eq(0..2));
+        race_is_over();
+        assert_eq!(results.next(), None);
         items.assert_all_dropped();
+    });
+}
+
+#[test]
+fn a_consumer_against_the_end_of_its_source() {
+    check(Some(2), || {
+        let pipeline = Pipeline::new(|()| ()).on(&instance(1)).window(1).unwrap();
+        let mut results = pipeline.ordered_map(std::iter::from_fn(|| None));
+        assert_eq!(results.next(), None);
+        race_is_over();
     });
 }
 

@@ -1,14 +1,13 @@
 //! Threads that wait in one pipeline's stage for another pipeline, which needs those very threads.
 
 use super::check;
-use super::pipelines::{instance, race_is_over};
+use super::pipelines::{Call, instance, race_is_over};
 use crate::{Instance, Pipeline, Token};
 use loom::sync::mpsc;
 
 /// The only serial thread is in the first stream's sink, and the second's hand-off is queued behind it.
-#[test]
-fn a_sink_that_waits_for_room_delivers_each_result_itself() {
-    check(Some(2), || {
+fn a_sink_waits_for_room(earlier_items: usize) {
+    check(Some(2), move || {
         loom::stop_exploring();
         let builder = Instance::builder()
             .threads(1)
@@ -26,7 +25,7 @@ fn a_sink_that_waits_for_room_delivers_each_result_itself() {
             .window(1)
             .unwrap()
             .stream(move |()| {
-                (0..2).for_each(|_| submitter.submit(()).unwrap());
+                (0..earlier_items).for_each(|_| submitter.submit(()).unwrap());
                 loom::explore();
                 submitter.submit(()).unwrap();
                 race_is_over();
@@ -34,6 +33,49 @@ fn a_sink_that_waits_for_room_delivers_each_result_itself() {
             });
         first.submit(()).unwrap();
         reports.recv().unwrap();
+    });
+}
+
+#[test]
+fn a_sink_that_waits_for_room_against_the_first_hand_off() {
+    a_sink_waits_for_room(1);
+}
+
+#[test]
+fn a_sink_that_waits_for_room_delivers_each_result_itself() {
+    a_sink_waits_for_room(2);
+}
+
+/// The only worker is in the first stream's stage, and waits behind an item that has just called for it.
+#[test]
+fn a_stage_that_waits_for_room_against_a_call_for_a_worker() {
+    check(Some(2), || {
+        let instance = instance(1);
+        loom::stop_exploring();
+        let ((report, reports), (open, gate)) = (mpsc::channel(), mpsc::channel());
+        let stream = |stage| {
+            Pipeline::new(stage)
+                .on(&instance)
+                .window(1)
+                .unwrap()
+                .stream(drop)
+        };
+        let run = |call: Call| call();
+        let (mut first, mut second) = (stream(run), stream(run));
+        let submitter = second.submitter();
+        let waiting = move || {
+            report.send(()).unwrap();
+            gate.recv().unwrap();
+            submitter.submit(Box::new(|| ())).unwrap();
+            report.send(()).unwrap();
+        };
+        first.submit(Box::new(waiting)).unwrap();
+        reports.recv().unwrap();
+        loom::explore();
+        open.send(()).unwrap();
+        let _ = second.try_submit(Box::new(|| ()));
+        reports.recv().unwrap();
+        race_is_over();
     });
 }
 

@@ -82,9 +82,9 @@ impl Claims {
 }
 
 impl Cursors {
-    /// How many items have been published.
+    /// How many items have been published. Only a claim gives access to one.
     pub(crate) fn tail(&self) -> u64 {
-        self.claims.tail.load(Acquire)
+        self.claims.tail.load(Relaxed)
     }
 
     /// From the oldest unclaimed item to the tail. Some of those between may be claimed.
