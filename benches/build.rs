@@ -9,17 +9,21 @@ fn main() {
             "tbb",
             cc::Build::new()
                 .cpp(true)
-                .std("c++17")
+                .std("c++23")
                 .file("native/tbb.cpp"),
         ) {
             println!("cargo::rustc-cfg=have_tbb");
         }
-        if shim("liburcu-memb", cc::Build::new().file("native/urcu.c"))
-            && shim(
-                "liburcu-qsbr",
-                cc::Build::new().file("native/urcu.c").define("QSBR", None),
-            )
-        {
+        if shim(
+            "liburcu-memb",
+            cc::Build::new().std("gnu23").file("native/urcu.c"),
+        ) && shim(
+            "liburcu-qsbr",
+            cc::Build::new()
+                .std("gnu23")
+                .file("native/urcu.c")
+                .define("QSBR", None),
+        ) {
             println!("cargo::rustc-cfg=have_urcu");
         }
     }

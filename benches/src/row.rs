@@ -207,7 +207,7 @@ pub fn table(rows: &[Row]) -> String {
         "Result",
     ];
     table
-        .load_preset(comfy_table::presets::ASCII_MARKDOWN)
+        .load_style(comfy_table::presets::ASCII_MARKDOWN)
         .set_header(header);
     table.add_rows(rows.iter().map(Row::cells)).to_string()
 }

@@ -25,10 +25,9 @@ pub fn command(shell: &Shell, debug: bool) -> Result<Cmd<'_>> {
     cmd!(shell, "cargo build --release --package gateway")
         .quiet()
         .run()?;
-    // One of micropool's dependencies declares a newer Rust than it needs.
+
     let options = [
         if debug { "--profile=dev" } else { "--release" },
-        "--ignore-rust-version",
         "--package=benches",
         "--features=peers",
     ];

@@ -26,7 +26,7 @@ enum Command {
     Torture(torture::Arguments),
     /// Runs the tests and a short torture under ASan, LSan and TSan.
     Sanitize(sanitize::Arguments),
-    /// Builds with Rust 1.85 and for other systems, and tests on aarch64 and with the portable code.
+    /// Builds for other systems, and tests on aarch64 and with the portable code.
     CrossCheck(cross_check::Arguments),
     /// Measures each crate beside its peers, and prints a row for each target.
     Compare(compare::Arguments),

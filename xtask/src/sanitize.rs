@@ -26,7 +26,7 @@ const LEAKS_UNCHECKED: &[&str] = &[
 enum Sanitizer {
     /// ASan, and LSan at each process's exit.
     Address,
-    /// TSan. It rebuilds std, so it needs the `rust-src` component.
+    /// TSan. It rebuilds std.
     Thread,
 }
 
@@ -59,6 +59,7 @@ pub fn run(
         short,
     }: &Arguments,
 ) -> Result<()> {
+    cmd!(shell, "rustup component add rust-src").run()?;
     shell.set_var("RUSTC_BOOTSTRAP", "1");
     // Without these, a request that is too large to serve ends the process instead of failing.
     shell.set_var("ASAN_OPTIONS", "detect_leaks=1:allocator_may_return_null=1");

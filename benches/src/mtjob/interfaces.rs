@@ -195,7 +195,14 @@ fn numbers(table: &mut Table<'_>, size: &str, len: usize) {
                         .for_each(<[_]>::sort_unstable)
                 })
             },
-            &|| on_a_copy(&|all| all.chunks_exact_mut(WIDTH).for_each(<[_]>::sort_unstable)),
+            &|| {
+                on_a_copy(&|all| {
+                    all.as_chunks_mut::<WIDTH>()
+                        .0
+                        .iter_mut()
+                        .for_each(|row| row.sort_unstable())
+                })
+            },
         ],
     );
     let scale = |value: &mut u32| *value = (*value as f32).ln() as u32;

@@ -9,7 +9,6 @@ use futures_util::{StreamExt as _, stream};
 use padata::{IteratorExt, Pipeline, Stream, Token};
 use pariter::IteratorExt as _;
 use rayon::prelude::*;
-use std::convert::Infallible;
 use std::hint::black_box;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::sync::{LazyLock, Mutex};
@@ -169,7 +168,8 @@ fn iterators(table: &mut Table<'_>) {
     row("try_for_each_local", &|| {
         let mut digest = 0;
         let Ok(()) = padata::try_for_each_local(lines(MANY), parse, |result| {
-            Ok::<_, Infallible>(add(&mut digest, result))
+            add(&mut digest, result);
+            Ok::<_, !>(())
         });
         digest
     });

@@ -18,7 +18,6 @@ pub use targets::{child, compare};
 
 use crate::work::{Check, Item, Work};
 use padata::{Instance, IteratorExt, Pipeline};
-use std::convert::Infallible;
 use std::hint::black_box;
 
 /// The input that every contender reads. It cannot be indexed or split.
@@ -57,7 +56,7 @@ pub fn try_for_each<T: Item>(work: Work, count: u64) {
     let mut check = Check::default();
     let sink = |result| {
         check.accept(result);
-        Ok::<(), Infallible>(())
+        Ok::<(), !>(())
     };
     let Ok(()) = padata::try_for_each(source::<T>(count), |item| item.map(work), sink);
     check.expect(count);

@@ -135,7 +135,7 @@ fn writes(table: &mut Table<'_>) {
         "compare_exchange",
         calling("", || ours.compare_exchange(&ours.read(), config())),
         calling("arc-swap", || {
-            theirs.compare_and_swap(&theirs.load(), config().into())
+            theirs.compare_and_swap(theirs.load(), config().into())
         }),
     );
     row(

@@ -73,10 +73,10 @@ impl<T: Sync> PerProcess<T> {
         loop {
             let seen = self.0.load(Acquire);
             // SAFETY: the pointer is null, or was published below and is never freed.
-            if let Some((process, value)) = unsafe { seen.as_ref() } {
-                if process.is_current() {
-                    return value;
-                }
+            if let Some((process, value)) = unsafe { seen.as_ref() }
+                && process.is_current()
+            {
+                return value;
             }
             let fresh = Box::into_raw(Box::new((Process::current(), init())));
             let published = self.0.compare_exchange(seen, fresh, AcqRel, Relaxed);

@@ -16,7 +16,9 @@ fn both_missed(first: fn(), second: fn()) -> usize {
     let side = |me: usize, barrier: fn()| {
         let play = |round: usize| {
             arrivals.fetch_add(1, SeqCst);
-            while arrivals.load(Relaxed) < 2 * (round + 1) && Instant::now() < until {}
+            while arrivals.load(Relaxed) < 2 * (round + 1) && Instant::now() < until {
+                std::hint::spin_loop()
+            }
             // The two sides drift past each other, so that some rounds coincide.
             (0..round * (3 + 4 * me) % 199).for_each(|step| _ = std::hint::black_box(step));
             flags[me][round].store(true, Relaxed);

@@ -1,6 +1,5 @@
 //! What can go wrong, other than in the user's own stages.
 
-use std::convert::Infallible;
 use std::{fmt, io};
 
 /// A setting that cannot work, or threads that could not be started.
@@ -96,7 +95,7 @@ impl<T> fmt::Debug for SubmitError<T> {
 
 /// Why a stream did not deliver everything that it accepted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum FinishError<E = Infallible> {
+pub enum FinishError<E = !> {
     /// The first error, in item order, from the sink or a fallible stage.
     #[error(transparent)]
     Failed(E),

@@ -5,7 +5,6 @@
 
 use crate::error::TokenDropped;
 use crate::token::{Pledge, Token};
-use std::convert::Infallible;
 
 /// A parallel stage that turns a `T` into a `U`.
 pub trait Stage<T, U>: Send + Sync + sealed::Run<T, U> {}
@@ -43,13 +42,13 @@ pub trait Raise<U, E>: Policy<U> {
 
 impl<U> Policy<U> for Total {
     type Value = U;
-    type Error = Infallible;
+    type Error = !;
 
     fn is_last(_: &U) -> bool {
         false
     }
 
-    fn split(output: U) -> Result<U, Infallible> {
+    fn split(output: U) -> Result<U, !> {
         Ok(output)
     }
 }

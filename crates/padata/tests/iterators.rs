@@ -5,7 +5,6 @@ mod common;
 use common::*;
 use padata::{IteratorExt, NotReady, OrderedMap, Pipeline};
 use std::cell::Cell;
-use std::convert::Infallible;
 use std::rc::Rc;
 use std::sync::mpsc;
 use std::thread;
@@ -163,7 +162,7 @@ fn the_sink_or_the_source_need_not_be_send() {
     let (step, sum) = (2, Rc::new(Cell::new(0)));
     let add = |n| {
         sum.set(sum.get() + n);
-        Ok::<_, Infallible>(())
+        Ok::<_, !>(())
     };
     padata::try_for_each(0..100, |n| n * step, add).unwrap();
     assert_eq!(sum.get(), 9_900);
@@ -175,7 +174,7 @@ fn the_sink_or_the_source_need_not_be_send() {
         |n| n * step,
         |n| {
             seen.push(n);
-            Ok::<_, Infallible>(())
+            Ok::<_, !>(())
         },
     )
     .unwrap();

@@ -4,7 +4,6 @@ mod common;
 
 use common::*;
 use padata::{IteratorExt, Pipeline};
-use std::convert::Infallible;
 use std::sync::mpsc;
 use std::thread;
 
@@ -46,7 +45,7 @@ fn a_pipeline_can_ask_for_more_threads_than_the_global_instance_has() {
 }
 
 /// A sink that opens the gate when it is given item `at`.
-fn opening(gate: &Gate, at: u64) -> impl FnMut(u64) -> Result<(), Infallible> + Send {
+fn opening(gate: &Gate, at: u64) -> impl FnMut(u64) -> Result<(), !> + Send {
     move |n| {
         if n == at {
             gate.open();
@@ -273,7 +272,7 @@ fn chains_nest_where_callers_may_not_help() {
         let mut sum = 0;
         let add = |part| {
             sum += part;
-            Ok::<_, Infallible>(())
+            Ok::<_, !>(())
         };
         Pipeline::new(|n| chain(&plain, n))
             .on(&other)

@@ -133,15 +133,9 @@ impl Reader {
     #[doc(alias = "rcu_thread_offline")]
     #[inline]
     pub fn offline<R>(&mut self, blocking: impl FnOnce() -> R) -> R {
-        struct Offline<'a>(&'a mut Reader);
-        impl Drop for Offline<'_> {
-            #[inline]
-            fn drop(&mut self) {
-                self.0.seen = come_online(self.0.slot);
-            }
-        }
         self.slot.leave();
-        let _until_it_returns_or_panics = Offline(self);
+        let _until_it_returns_or_panics =
+            std::mem::DropGuard::new(self, |reader| reader.seen = come_online(reader.slot));
         blocking()
     }
 }

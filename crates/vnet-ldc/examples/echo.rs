@@ -44,7 +44,7 @@ fn serve(listener: Listener, goes_on: bool) -> Result<()> {
 fn time(path: &Path, duration: Duration) -> Result<()> {
     let (mut port, began, mut echo) = (Port::connect(path)?, Instant::now(), [0; 4]);
     let mut count = 0_u32;
-    while count % 256 != 0 || count == 0 || began.elapsed() < duration {
+    while !count.is_multiple_of(256) || count == 0 || began.elapsed() < duration {
         port.send(&count.to_le_bytes())?;
         port.recv(&mut echo)?;
         ensure!(echo == count.to_le_bytes(), "the echo differs");

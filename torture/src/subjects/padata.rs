@@ -267,7 +267,7 @@ fn defer(mut plan: Plan) {
 fn chain(mut plan: Plan) {
     let instance = plan.instance.clone();
     let nest = move |item: Counted| {
-        if item.get() % 512 == 0 {
+        if item.get().is_multiple_of(512) {
             assert!(
                 Pipeline::new(|n: u32| n)
                     .on(&instance)

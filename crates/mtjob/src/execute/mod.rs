@@ -159,11 +159,11 @@ where
 {
     fn lead(&self, schedule: &mut Schedule<'_>, mut reporter: Option<Reporter<'_, '_>>) {
         let report = |reporter: &mut Option<Reporter<'_, '_>>, last| {
-            if let (Some(active), Some(done)) = (&mut *reporter, self.done) {
-                if let Err(payload) = unwind::catch(|| active.report(done.load(Relaxed), last)) {
-                    self.faults.record(Fault::Panic(payload), 0..0);
-                    *reporter = None;
-                }
+            if let (Some(active), Some(done)) = (&mut *reporter, self.done)
+                && let Err(payload) = unwind::catch(|| active.report(done.load(Relaxed), last))
+            {
+                self.faults.record(Fault::Panic(payload), 0..0);
+                *reporter = None;
             }
         };
         self.attend(0, &mut |step| {

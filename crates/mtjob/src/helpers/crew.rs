@@ -141,7 +141,7 @@ impl Crew {
             (tasks < self.strength() && tasks < demand()).then_some(tasks + 1)
         };
         for _ in 0..FAN_OUT {
-            if self.tasks.fetch_update(Relaxed, Relaxed, one_more).is_err() {
+            if self.tasks.try_update(Relaxed, Relaxed, one_more).is_err() {
                 return;
             }
             HELPER_CALLS.fetch_add(1, Relaxed);

@@ -78,7 +78,7 @@ impl<'s, T: Send, C: Cancellation> Job<'_, SliceMut<'s, MaybeUninit<T>>, C> {
     {
         let filled = self.fill_with(&MaybeUninit::new(value));
         // SAFETY: every element was written.
-        C::output(filled.map(|slice| unsafe { assume_init(slice) }))
+        C::output(filled.map(|slice| unsafe { slice.assume_init_mut() }))
     }
 
     /// Like [`zero`](Job::zero), and returns the slice as initialised.
@@ -87,14 +87,9 @@ impl<'s, T: Send, C: Cancellation> Job<'_, SliceMut<'s, MaybeUninit<T>>, C> {
         T: Zeroable,
     {
         // SAFETY: every byte was zeroed, which makes a valid `T`.
-        C::output(self.zeroed().map(|slice| unsafe { assume_init(slice) }))
+        C::output(
+            self.zeroed()
+                .map(|slice| unsafe { slice.assume_init_mut() }),
+        )
     }
-}
-
-/// # Safety
-///
-/// Every element is initialised.
-unsafe fn assume_init<T>(slice: &mut [MaybeUninit<T>]) -> &mut [T] {
-    // SAFETY: the two have the same layout.
-    unsafe { &mut *(std::ptr::from_mut(slice) as *mut [T]) }
 }

@@ -24,7 +24,7 @@ pub(super) fn fill_in_cache<T: Copy>(slice: &mut [T], value: &T) {
     let by_value = |slice: &mut [T]| slice.fill(*value);
     match size_of::<T>() <= LINE {
         true => by_value(slice),
-        false => (slice.chunks_exact_mut(1))
+        false => (slice.as_chunks_mut::<1>().0.iter_mut())
             .for_each(|slot| slot.copy_from_slice(std::slice::from_ref(value))),
     }
 }

@@ -75,7 +75,7 @@ impl Segment {
 #[derive(Debug, Default)]
 pub struct Cursors {
     /// In ascending order, and never empty once `divide` has run.
-    segments: SmallVec<[Segment; 4]>,
+    segments: SmallVec<Segment, 4>,
 }
 
 impl Cursors {

@@ -86,7 +86,7 @@ impl Gate {
     /// Runs the lent closure, if there is a vacancy. `on_entry` is told whether any are left.
     pub(crate) fn visit(&self, on_entry: impl FnOnce(bool)) -> bool {
         let enter = |state: u32| (state & VACANCIES != 0).then(|| state - 1 + ONE_INSIDE);
-        let Ok(before) = self.state.fetch_update(Acquire, Relaxed, enter) else {
+        let Ok(before) = self.state.try_update(Acquire, Relaxed, enter) else {
             return false;
         };
         let seat = (before & VACANCIES) as usize;

@@ -167,7 +167,7 @@ impl Record {
         }
         self.wall = nanos as f32 / len;
         self.serial = self.wall * threads as f32;
-        if self.jobs % CYCLE == 0 {
+        if self.jobs.is_multiple_of(CYCLE) {
             self.usual = Self::UNUSED.usual;
         }
         let usual = &mut self.usual[trial];

@@ -35,7 +35,7 @@ pub(crate) use ending::{Cause, Tenancy};
 pub(crate) use seats::Role;
 #[cfg(feature = "futures")]
 pub(crate) use wait::Registration;
-pub(crate) use wait::{InQueue, Patience, Until};
+pub(crate) use wait::{Patience, Until};
 
 use crate::pool::{Origin, Pool};
 use crate::raw::cursors::Cursors;

@@ -68,7 +68,7 @@ impl Seats {
     pub(super) fn expire(&self) -> bool {
         let lapse = |bits| (bits != 0).then_some(bits >> RENEWED_SHIFT);
         self.bits
-            .fetch_update(Relaxed, Relaxed, lapse)
+            .try_update(Relaxed, Relaxed, lapse)
             .is_ok_and(|bits| bits & TAKEN != bits >> RENEWED_SHIFT)
     }
 }

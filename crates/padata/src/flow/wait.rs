@@ -6,6 +6,7 @@ use crate::raw::signal::{Armed, Signal, TOP, Turn};
 use cpukit::clock;
 use cpukit::sync::store_load_fence;
 use cpukit::thread::Parker;
+use std::mem::DropGuard;
 use std::sync::Arc;
 use std::task::Waker;
 use std::time::Instant;
@@ -133,19 +134,15 @@ impl Flow {
         true
     }
 
+    /// Held by a submitting thread from its first wait. However it leaves, there may be room for the next.
+    pub(crate) fn join_queue(&self) -> impl Sized {
+        DropGuard::new(self, |flow| _ = flow.room.reach(flow.cursors.head()))
+    }
+
     /// Wakes the consumer for a reason other than a result.
     pub(crate) fn alert_consumer(&self) {
         store_load_fence();
         self.consumer.reach(NEW_RESULT);
-    }
-}
-
-/// Held by a submitting thread from its first wait. However it leaves, there may be room for the next in turn.
-pub(crate) struct InQueue<'a>(pub(crate) &'a Flow);
-
-impl Drop for InQueue<'_> {
-    fn drop(&mut self) {
-        self.0.room.reach(self.0.cursors.head());
     }
 }
 

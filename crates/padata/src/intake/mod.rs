@@ -7,7 +7,7 @@ pub(crate) use governor::Governor;
 pub(crate) use scale::Scale;
 
 use crate::error::SubmitError;
-use crate::flow::{Attention, Cause, Flow, InQueue, Patience, Until};
+use crate::flow::{Attention, Cause, Flow, Patience, Until};
 use crate::raw::inputs::Writer;
 use cpukit::barrier::{self, Light};
 use cpukit::sync::{Relaxed, store_load_fence};
@@ -160,10 +160,10 @@ impl<T> Producer<T> {
     /// Returns the item's number, which the caller must announce.
     #[inline]
     pub(crate) fn try_publish(&mut self, item: T) -> Result<u64, (T, Refusal)> {
-        if !self.is_open() {
-            if let Err(refusal) = self.admit(&item) {
-                return Err((item, refusal));
-            }
+        if !self.is_open()
+            && let Err(refusal) = self.admit(&item)
+        {
+            return Err((item, refusal));
         }
         Ok(self.publish(item))
     }
@@ -200,7 +200,7 @@ pub(crate) fn submit<T>(
                 return Err(SubmitError::Full(item));
             }
             Err((item, Refusal::Full(until))) => {
-                in_queue.get_or_insert_with(|| InQueue(flow));
+                in_queue.get_or_insert_with(|| flow.join_queue());
                 last_chance = !flow.wait(until, patience);
                 item
             }

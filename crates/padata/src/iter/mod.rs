@@ -207,10 +207,11 @@ where
     /// Makes a direct call if they are to go on, and otherwise puts the feed back.
     fn advance_directly(&mut self, helps: bool) -> Option<U> {
         let governor = &mut self.local.as_mut()?.producer.governor;
-        if helps && self.direct.review(governor) {
-            if let Some(output) = self.call_directly() {
-                return Some(output);
-            }
+        if helps
+            && self.direct.review(governor)
+            && let Some(output) = self.call_directly()
+        {
+            return Some(output);
         }
         let mut feed = self.local.take()?;
         self.direct.end(&mut feed.producer.governor);

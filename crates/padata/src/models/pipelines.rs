@@ -284,8 +284,8 @@ fn a_consumer_against_the_end_of_its_source() {
     check(Some(2), || {
         let pipeline = Pipeline::new(|()| ()).on(&instance(1)).window(1).unwrap();
         let mut results = pipeline.ordered_map(std::iter::from_fn(|| None));
-// This leaves the reading to the feeder.
-let _ = results.try_next();
+        // This leaves the reading to the feeder.
+        let _ = results.try_next();
         assert_eq!(results.next(), None);
         race_is_over();
     });

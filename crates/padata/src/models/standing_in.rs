@@ -55,6 +55,7 @@ fn a_stage_that_waits_for_room_against_a_call_for_a_worker() {
         let ((report, reports), (open, gate)) = (mpsc::channel(), mpsc::channel());
         let stream = |stage| {
             Pipeline::new(stage)
+                .workers_only()
                 .on(&instance)
                 .window(1)
                 .unwrap()

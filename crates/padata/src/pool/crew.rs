@@ -3,12 +3,12 @@
 use super::locality::Occupancy;
 use super::placement::Placement;
 use cpukit::clock;
-use cpukit::sync::{Mutex, MutexGuard, Relaxed};
+use cpukit::sync::{AtomicBool, Mutex, MutexGuard, Relaxed};
 use cpukit::thread::{self, JoinHandle, Parker};
 use std::collections::{BTreeMap, VecDeque};
 use std::io;
 use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
+
 use std::task::Waker;
 use std::time::{Duration, Instant};
 

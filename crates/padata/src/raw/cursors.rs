@@ -92,7 +92,9 @@ impl Cursors {
             let (stamps, lap) = (self.stamps.run(next..end), self.lap(next));
             // Unrolled by eight, because a consumer pays for this loop on each item.
             let whole = stamps
-                .chunks_exact(8)
+                .as_chunks::<8>()
+                .0
+                .iter()
                 .take_while(|eight| eight.iter().fold(true, |all, stamp| all & stamp.shows(lap)))
                 .count()
                 * 8;

@@ -32,7 +32,7 @@ impl ReorderLock {
                 LOCKED | AGAIN
             })
         };
-        (self.state.fetch_update(AcqRel, Relaxed, ask) == Ok(FREE)).then(|| self.hold())
+        (self.state.try_update(AcqRel, Relaxed, ask) == Ok(FREE)).then(|| self.hold())
     }
 
     fn hold(&self) -> Draining<'_> {
@@ -54,7 +54,7 @@ impl Draining<'_> {
     pub(crate) fn try_release(self) -> Result<(), Self> {
         self.0.holder.store(0, Relaxed);
         let release = |state| Some(if state == LOCKED { FREE } else { LOCKED });
-        match self.0.state.fetch_update(AcqRel, Relaxed, release) {
+        match self.0.state.try_update(AcqRel, Relaxed, release) {
             Ok(LOCKED) => Ok(()),
             _ => Err(self.0.hold()),
         }

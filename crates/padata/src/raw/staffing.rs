@@ -26,7 +26,7 @@ pub(crate) struct Need {
 
 impl Need {
     fn is_unmet(self, word: u32) -> bool {
-        (self.urgent || word % ENGAGED == 0) && ((word / ENGAGED) as usize) < self.limit
+        (self.urgent || word.is_multiple_of(ENGAGED)) && ((word / ENGAGED) as usize) < self.limit
     }
 }
 
@@ -43,7 +43,7 @@ impl Staffing {
     #[must_use]
     pub(crate) fn try_engage(&self, need: Need) -> bool {
         let engage = |word| need.is_unmet(word).then_some(word + ENGAGED + SEARCHING);
-        self.0.fetch_update(Relaxed, Relaxed, engage).is_ok()
+        self.0.try_update(Relaxed, Relaxed, engage).is_ok()
     }
 
     pub(crate) fn start_searching(&self) {

@@ -15,7 +15,6 @@ use crate::intake::{self, Attempt, Producer, Refusal};
 use crate::pipeline::Launched;
 use crate::stats::Stats;
 use cpukit::{clock, unwind};
-use std::convert::Infallible;
 use std::fmt;
 use std::panic::resume_unwind;
 use std::sync::Arc;
@@ -24,7 +23,7 @@ use std::time::Duration;
 /// A stream whose stages borrow nothing. Its methods are those of [`ScopedStream`].
 ///
 /// It takes items of type `T`, and finishes with the sink's state `S` or an error `E`.
-pub type Stream<T, S = (), E = Infallible> = ScopedStream<'static, T, S, E>;
+pub type Stream<T, S = (), E = !> = ScopedStream<'static, T, S, E>;
 
 /// Takes items, runs the parallel stage on many at once, and gives the results to the sink in
 /// order.
@@ -34,7 +33,7 @@ pub type Stream<T, S = (), E = Infallible> = ScopedStream<'static, T, S, E>;
 /// Dropping a stream is [`finish`](Self::finish) with the result ignored, so nothing accepted is
 /// lost. One that has been used from async code finishes in the background instead.
 #[doc(alias = "padata_shell")]
-pub struct ScopedStream<'scope, T, S = (), E = Infallible> {
+pub struct ScopedStream<'scope, T, S = (), E = !> {
     flow: Arc<Flow>,
     intake: Intake<T>,
     direct: Direct<'scope, T, ()>,
@@ -78,11 +77,11 @@ impl<'scope, T: 'scope, S, E> ScopedStream<'scope, T, S, E> {
     #[doc(alias = "padata_do_parallel")]
     #[inline]
     pub fn submit(&mut self, item: T) -> Result<(), SubmitError<T>> {
-        if let Intake::Own(producer) = &mut self.intake {
-            if producer.is_open() {
-                producer.push(item);
-                return Ok(());
-            }
+        if let Intake::Own(producer) = &mut self.intake
+            && producer.is_open()
+        {
+            producer.push(item);
+            return Ok(());
         }
         if self.direct.is_open(&self.flow) || self.review_direct() {
             return self

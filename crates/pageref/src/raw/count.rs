@@ -55,7 +55,7 @@ impl Count {
     #[must_use]
     pub(super) fn get_unless_zero(&self) -> bool {
         let more = |word| (handles(word) != 0).then_some(word + 1);
-        let before = self.0.fetch_update(Relaxed, Relaxed, more);
+        let before = self.0.try_update(Relaxed, Relaxed, more);
         before.map(check_room).is_ok()
     }
 
@@ -87,13 +87,13 @@ impl Count {
     pub(super) fn make_root(&self, window: Window) -> bool {
         let marked =
             |word| (handles(word) != 0).then_some(word & !NOT_A_ROOT | (window as u64) << 32);
-        self.0.fetch_update(Relaxed, Acquire, marked).is_ok()
+        self.0.try_update(Relaxed, Acquire, marked).is_ok()
     }
 
     /// Takes the only handle on a root that `may` be taken, which shuts out tickets. [`get`](Self::get) undoes it.
     pub(super) fn seize(&self, may: impl Fn(Window) -> bool) -> Option<Window> {
         let none = |word| (handles(word) == 1 && root(word).is_some_and(&may)).then(|| word - 1);
-        root(self.0.fetch_update(Acquire, Relaxed, none).ok()?)
+        root(self.0.try_update(Acquire, Relaxed, none).ok()?)
     }
 }
 

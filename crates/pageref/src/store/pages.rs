@@ -193,8 +193,9 @@ impl Pages {
     /// Those that the range begins or ends in the middle of.
     fn partial_frames(&self, range: &Range<usize>) -> impl Iterator<Item = Range<usize>> + use<> {
         let size = self.settings.frame_size;
-        let frame =
-            |edge: usize| (edge % size != 0).then(|| edge - edge % size..edge - edge % size + size);
+        let frame = |edge: usize| {
+            (!edge.is_multiple_of(size)).then(|| edge - edge % size..edge - edge % size + size)
+        };
         let (first, last) = (frame(range.start), frame(range.end));
         let last = last.filter(|last| Some(last) != first.as_ref());
         let end = self.mapping_at(range.start).usable().end;

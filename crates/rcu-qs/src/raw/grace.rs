@@ -34,7 +34,7 @@ fn raising_to(epoch: Epoch) -> impl Fn(Epoch) -> Option<Epoch> {
 }
 
 pub(crate) fn flag_readers(target: Epoch) {
-    let _ = FLAGGED.fetch_update(Release, Relaxed, raising_to(target));
+    let _ = FLAGGED.try_update(Release, Relaxed, raising_to(target));
 }
 
 #[inline]
@@ -77,7 +77,7 @@ fn poll(target: Epoch) -> Result<(), Standing> {
         }
     }
     if PASSED
-        .fetch_update(Release, Relaxed, raising_to(reached))
+        .try_update(Release, Relaxed, raising_to(reached))
         .is_ok()
     {
         COUNTERS.grace_periods.fetch_add(1, Relaxed);

@@ -96,7 +96,7 @@ fn add() -> &'static Slot {
         slot.next.store(older, Relaxed);
         Some(std::ptr::from_ref(slot).cast_mut())
     };
-    let _ = NEWEST.fetch_update(Release, Relaxed, link);
+    let _ = NEWEST.try_update(Release, Relaxed, link);
     COUNT.fetch_add(1, Relaxed);
     slot
 }

@@ -11,6 +11,7 @@ use cpukit::clock::{self, MICROSECOND, MILLISECOND};
 use cpukit::sync::Relaxed;
 use cpukit::thread::{thread_cell, thread_owned};
 use std::cell::{RefCell, RefMut};
+use std::mem::DropGuard;
 use std::sync::Arc;
 
 const SHORTEST_PAUSE: u64 = 100 * MICROSECOND;
@@ -162,19 +163,15 @@ fn throttle(queue: &Arc<Queue>, family: Family) {
 /// Writes `value` without sleeping, unless the backlog is over its limit.
 #[inline]
 pub(crate) fn if_room<V>(value: V, write: impl FnOnce(V)) -> Result<(), Full<V>> {
-    struct Restore(bool);
-    impl Drop for Restore {
-        fn drop(&mut self) {
-            MAY_SLEEP.with(|may| may.set(self.0));
-        }
-    }
     let is_full = |queue: &Arc<Queue>, ()| {
         queue.domain.backlog.seems_full() && !make_room(queue, Family::NONE, Need::Room)
     };
     if try_with_queue((), is_full).unwrap_or_else(|()| is_full(&new_queue(), ())) {
         return Err(Full(value));
     }
-    let _afterwards = Restore(MAY_SLEEP.with(|may| may.replace(false)));
+    let _afterwards = DropGuard::new(MAY_SLEEP.with(|may| may.replace(false)), |before| {
+        MAY_SLEEP.with(|may| may.set(before))
+    });
     write(value);
     Ok(())
 }

@@ -306,10 +306,10 @@ impl Device {
     }
 
     fn schedule(&mut self, index: usize) {
-        if let Some(inbox) = self.inboxes.get_mut(index) {
-            if inbox.idle_rounds.replace(IDLE_ROUNDS).is_none() {
-                self.rota.push_back(inbox.id);
-            }
+        if let Some(inbox) = self.inboxes.get_mut(index)
+            && inbox.idle_rounds.replace(IDLE_ROUNDS).is_none()
+        {
+            self.rota.push_back(inbox.id);
         }
     }
 

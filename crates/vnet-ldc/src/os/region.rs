@@ -127,7 +127,7 @@ impl Region {
     #[inline]
     #[cfg(not(loom))]
     pub(crate) fn word(&self, offset: usize) -> &AtomicU64 {
-        assert!(offset % 8 == 0);
+        assert!(offset.is_multiple_of(8));
         // SAFETY: it is mapped and aligned, and this process uses it only atomically.
         unsafe { AtomicU64::from_ptr(self.at(offset, 8, Access::Read).cast()) }
     }

@@ -24,7 +24,7 @@ pub(crate) enum State {
 pub(crate) fn announce(own: &Region, state: State) {
     let step = u64::from(state == State::Stopped) << STATE_BITS;
     let next = |word: u64| Some((word & !STATE).wrapping_add(step) | state as u64);
-    let _ = own.word(SIGNAL).fetch_update(Release, Relaxed, next);
+    let _ = own.word(SIGNAL).try_update(Release, Relaxed, next);
 }
 
 /// How often this end has stopped.

@@ -236,7 +236,7 @@ impl End for Receiver {
     }
 
     fn stop(&mut self) {
-        if self.lane.stops() % STOPS_A_CLEARING == 0 {
+        if self.lane.stops().is_multiple_of(STOPS_A_CLEARING) {
             while self.fds.is_none()
                 && !self.lane.has_ended
                 && self.hear(Wait::Never).unwrap_or(false)
