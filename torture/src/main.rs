@@ -53,6 +53,12 @@ fn main() -> anyhow::Result<()> {
         return victim::serve(subjects[0], environments[0], arguments.max_threads.into());
     }
     let time = Duration::try_from_secs_f64(arguments.seconds)?;
+    if cfg!(miri) {
+        for subject in subjects {
+            victim::play_alone(subject, arguments.seed, arguments.max_threads.into());
+        }
+        return Ok(());
+    }
     let mut failures = 0;
     for &environment in environments {
         for &subject in &subjects {

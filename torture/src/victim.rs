@@ -35,23 +35,34 @@ fn heap_bytes() -> usize {
     heap.uordblks + heap.hblkhd
 }
 
-pub fn serve(subject: Subject, environment: Environment, max_threads: usize) -> Result<()> {
+fn abort_on_panic() {
     let report = std::panic::take_hook();
     // The crates catch panics, which must not hide a failed check. Planted ones pass this by.
     std::panic::set_hook(Box::new(move |panic| {
         report(panic);
         std::process::abort();
     }));
+}
+
+fn play(subject: Subject, seed: u64, max_threads: usize, environment: Environment) {
+    let scenarios = subject.scenarios();
+    let scenario = scenarios[seed as usize % scenarios.len()];
+    Round::play(seed, max_threads, environment.is_scarce(), scenario);
+}
+
+/// For Miri, which cannot start a process. Plays each scenario once.
+pub fn play_alone(subject: Subject, first_seed: u64, max_threads: usize) {
+    abort_on_panic();
+    for seed in (first_seed..).take(subject.scenarios().len()) {
+        println!("{} round {seed}", crate::name(subject));
+        play(subject, seed, max_threads, Environment::Ordinary);
+    }
+}
+
+pub fn serve(subject: Subject, environment: Environment, max_threads: usize) -> Result<()> {
+    abort_on_panic();
     accept_stalls();
-    let play = move |seed: u64| {
-        let scenarios = subject.scenarios();
-        Round::play(
-            seed,
-            max_threads,
-            environment.is_scarce(),
-            scenarios[seed as usize % scenarios.len()],
-        );
-    };
+    let play = move |seed| play(subject, seed, max_threads, environment);
     environment.enter(play)?;
     for seed in std::io::stdin().lines() {
         environment.surround(play, seed?.parse()?);

@@ -4,6 +4,7 @@ mod cargo;
 mod compare;
 mod cross_check;
 mod loom_check;
+mod miri;
 mod package_check;
 mod report;
 mod sanitize;
@@ -26,6 +27,8 @@ enum Command {
     Torture(torture::Arguments),
     /// Runs the tests and a short torture under ASan, LSan and TSan.
     Sanitize(sanitize::Arguments),
+    /// Plays small rounds of torture under Miri.
+    Miri(miri::Arguments),
     /// Builds for other systems, and tests on aarch64 and with the portable code.
     CrossCheck(cross_check::Arguments),
     /// Measures each crate beside its peers, and prints a row for each target.
@@ -51,6 +54,7 @@ fn main() -> anyhow::Result<()> {
         Command::Torture(arguments) => torture::run(&shell, &arguments),
         Command::Sanitize(arguments) => sanitize::run(&shell, &arguments),
         Command::CrossCheck(arguments) => cross_check::run(&shell, &arguments),
+        Command::Miri(arguments) => miri::run(&shell, &arguments),
         Command::PackageCheck => package_check::run(&shell),
         Command::TapBridge(arguments) => tap_bridge::run(&shell, &arguments),
     }

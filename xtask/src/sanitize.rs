@@ -13,6 +13,11 @@ const SKIPPED: &[&str] = &[
     "survivors_fit_the_budget_and_trimming_leaves_only_them",
     "under_mlockall_only_what_is_used_is_resident",
 ];
+/// tokio orders a socket's registration through `epoll`, which TSan reports as a race between its threads.
+const SKIPPED_BY_TSAN: &[&str] = &[
+    "hyper_serves_and_fetches_over_a_stream",
+    "requests_are_answered_across_reloads",
+];
 /// They leak on purpose, or deny LSan the thread or descriptors that it needs. They run without it.
 const LEAKS_UNCHECKED: &[&str] = &[
     "a_c_librarys_key_destructor_may_read",
@@ -93,7 +98,8 @@ pub fn run(
             )
         };
         if !short {
-            test().args(skips).run()?;
+            let more = std.map_or(&[][..], |_| SKIPPED_BY_TSAN);
+            test().args(skips).args(cargo::skipping(more)).run()?;
             test()
                 .args(LEAKS_UNCHECKED)
                 .env("ASAN_OPTIONS", "detect_leaks=0")

@@ -32,6 +32,11 @@ impl Subject {
     }
 }
 
+/// Miri is thousands of times slower.
+const fn scaled(usual: usize, for_miri: usize) -> usize {
+    if cfg!(miri) { for_miri } else { usual }
+}
+
 /// `None` if it raised a planted panic. Any other ends the process.
 fn survive<R>(run: impl FnOnce() -> R) -> Option<R> {
     catch_unwind(AssertUnwindSafe(run)).ok()
@@ -39,12 +44,20 @@ fn survive<R>(run: impl FnOnce() -> R) -> Option<R> {
 
 /// Bytes that depend on where they are, so that any part can be checked alone.
 fn pattern(tag: u8, offset: usize) -> impl Iterator<Item = u8> {
-    (offset..).map(move |at| tag ^ at as u8 ^ (at >> 9) as u8)
+    (offset..).map(move |at| {
+        if cfg!(miri) {
+            tag
+        } else {
+            tag ^ at as u8 ^ (at >> 9) as u8
+        }
+    })
 }
 
 #[track_caller]
 fn check_pattern(bytes: &[u8], tag: u8, offset: usize) {
-    let difference = (bytes.iter().zip(pattern(tag, offset))).fold(0, |all, (a, b)| all | (a ^ b));
+    let step = scaled(1, 4096);
+    let difference =
+        (bytes.iter().step_by(step).zip(pattern(tag, offset))).fold(0, |all, (a, b)| all | (a ^ b));
     assert_eq!(
         difference,
         0,

@@ -1,6 +1,6 @@
 //! Every job covers its input once, and one that stops undoes and drops exactly what it should.
 
-use super::survive;
+use super::{scaled, survive};
 use crate::round::{Counted, Round, Scenario};
 use mtjob::{Job, Pool, memory};
 use std::ops::Range;
@@ -15,7 +15,7 @@ pub const SCENARIOS: &[Scenario] = &[
     |round| many(round, write_memory),
 ];
 
-const ITEMS: usize = 100_000;
+const ITEMS: usize = scaled(100_000, 400);
 
 struct Case<'a> {
     round: &'a mut Round,
@@ -35,7 +35,10 @@ fn many(round: &mut Round, run: fn(Case<'_>)) {
         .then(|| round.granted(builder.build()))
         .flatten()
         .map(Pool::new);
-    let (callers, repeats) = (round.size(round.threads).max(1), 1 + round.size(200));
+    let (callers, repeats) = (
+        round.size(round.threads).max(1),
+        1 + round.size(scaled(200, 6)),
+    );
     round.together(callers, |round, _| {
         // A run of jobs that are alike is what the scheduler learns from.
         let len = round.size(ITEMS / callers / repeats);
@@ -192,7 +195,10 @@ fn nest(mut case: Case<'_>) {
 }
 
 fn write_memory(mut case: Case<'_>) {
-    let (mut words, value) = (vec![1_u64; 60 * case.len], case.round.rng.u64(..));
+    let (mut words, value) = (
+        vec![1_u64; scaled(60, 2) * case.len],
+        case.round.rng.u64(..),
+    );
     case.settings(Job::slice_mut(&mut words)).fill(value);
     case.settings(Job::slice_mut(&mut words))
         .prefault()

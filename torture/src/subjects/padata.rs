@@ -1,6 +1,6 @@
 //! Every form of pipeline delivers a prefix of its items, in order, that ends where it should.
 
-use super::survive;
+use super::{scaled, survive};
 use crate::round::{Counted, Round, Scenario};
 use futures_util::StreamExt;
 use padata::stage::{Fallible, Stage};
@@ -19,7 +19,7 @@ pub const SCENARIOS: &[Scenario] = &[
     share_a_stream,
 ];
 
-const ITEMS: usize = 60_000;
+const ITEMS: usize = scaled(60_000, 40);
 const A_WHILE: Duration = Duration::from_micros(50);
 
 type Output = Result<Counted, u64>;
@@ -37,7 +37,7 @@ struct Plan {
 fn instance(round: &mut Round) -> Instance {
     let builder = Instance::builder()
         .threads(round.size(round.threads).max(1))
-        .pinned(round.one_in(8));
+        .pinned(round.one_in(8) && !cfg!(miri));
     let own = round.rng.bool().then(|| round.granted(builder.build()));
     own.flatten().unwrap_or_else(Instance::global)
 }
@@ -45,7 +45,8 @@ fn instance(round: &mut Round) -> Instance {
 /// Runs pipelines on many threads that share an instance, whose CPUs may change meanwhile.
 fn many(round: &mut Round, run: fn(Plan)) {
     let (instance, callers) = (instance(round), round.size(round.threads).max(1));
-    let may_move = instance.threads() != Instance::global().threads() && round.one_in(4);
+    let may_move =
+        !cfg!(miri) && instance.threads() != Instance::global().threads() && round.one_in(4);
     round.together(callers, |round, _| {
         if may_move {
             let cpus = testkit::linux::affinity();

@@ -1,7 +1,7 @@
 //! Every handle keeps its bytes while other threads slice, free, reuse and trim around it, and in the
 //! end the whole budget is free.
 
-use super::{check_pattern, pattern};
+use super::{check_pattern, pattern, scaled};
 use crate::round::{Round, Scenario};
 use pageref::{AllocError, Backing, PageBuf, PageRef, Pool, Ticket};
 use std::sync::Mutex;
@@ -9,11 +9,11 @@ use std::time::Duration;
 
 pub const SCENARIOS: &[Scenario] = &[
     |round| share(round, 1 << 12),
-    |round| share(round, 1 << 19),
+    |round| share(round, scaled(1 << 19, 1 << 16)),
     queue,
 ];
 
-const OPERATIONS: usize = 6000;
+const OPERATIONS: usize = scaled(6000, 200);
 
 /// A handle, and which bytes of which pattern it has.
 #[derive(Clone)]
@@ -67,15 +67,17 @@ fn allocated<T>(round: &Round, outcome: Result<T, AllocError>) -> Option<T> {
 
 fn write(round: &mut Round, mut buffer: PageBuf) -> Known<PageRef> {
     let (tag, capacity) = (round.rng.u8(..), buffer.capacity());
-    buffer.resize(
-        if round.one_in(4) {
-            round.size(capacity)
-        } else {
-            capacity
-        },
-        0,
-    );
-    (buffer.iter_mut().zip(pattern(tag, 0))).for_each(|(byte, value)| *byte = value);
+    let len = if round.one_in(4) {
+        round.size(capacity)
+    } else {
+        capacity
+    };
+    buffer.clear();
+    buffer.extend_from_slice(&vec![tag; len]);
+    let bytes = buffer.iter_mut().step_by(scaled(1, 4096));
+    bytes
+        .zip(pattern(tag, 0))
+        .for_each(|(byte, value)| *byte = value);
     Known(buffer.freeze(), tag, 0)
 }
 
@@ -87,7 +89,7 @@ fn check_all_free(round: &Round, pool: &Pool) {
 }
 
 fn share(round: &mut Round, largest: usize) {
-    let budget = (1 << 20) + round.size(32 << 20);
+    let budget = (1 << 20) + round.size(scaled(32 << 20, 1 << 20));
     let Some(pool) = pool(round, budget) else {
         return;
     };

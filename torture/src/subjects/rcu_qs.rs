@@ -1,6 +1,7 @@
 //! No reader sees a value that was dropped or whose grace period has ended, no update is lost, and
 //! every callback runs once.
 
+use super::scaled;
 use crate::round::{Counted, Round, Scenario};
 use rcu_qs::{GracePeriod, Rcu, RcuOption, Reader, Section};
 use std::sync::Arc;
@@ -12,7 +13,7 @@ pub const SCENARIOS: &[Scenario] = &[
     |round| mix(round, 1000),
 ];
 
-const OPERATIONS: usize = 30_000;
+const OPERATIONS: usize = scaled(30_000, 200);
 
 struct Element {
     number: Counted,

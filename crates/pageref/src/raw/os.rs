@@ -19,11 +19,10 @@ pub(crate) fn page_size() -> usize {
 }
 
 fn map(len: usize) -> io::Result<MmapRaw> {
-    Ok(MmapOptions::new()
-        .len(len)
-        .no_reserve_swap()
-        .map_anon()?
-        .into())
+    let mut options = MmapOptions::new();
+    #[cfg(not(miri))]
+    options.no_reserve_swap();
+    Ok(options.len(len).map_anon()?.into())
 }
 
 /// Private, anonymous memory. Ranges are of addresses.
