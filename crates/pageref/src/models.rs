@@ -243,7 +243,7 @@ fn the_dangling_head() {
             scene.spawn(move |memory| memory.read(&tail)),
             scene.spawn(move |_| drop(ticket.upgrade())),
         ];
-        let pool = Arc::downgrade(&all.0.pool().unwrap());
+        let pool = all.0.with_pool(Arc::downgrade).unwrap();
         drop((scene, all));
         threads
             .into_iter()
