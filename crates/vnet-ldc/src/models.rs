@@ -181,15 +181,13 @@ fn a_ringer_sees_the_goal_of_the_stop_that_it_answers() {
     use cpukit::sync::Relaxed;
     cpukit::model::check(None, || {
         let region = std::sync::Arc::new(Region::create(4096, Access::Read).unwrap().0);
-        let own = region.clone();
-        let stopping = thread::spawn(move || {
-            own.word(WAKE_AT).store(7, Relaxed);
-            signal::announce(&own, signal::State::Stopped);
+        let peer = region.clone();
+        let ringing = thread::spawn(move || {
+            let is_due = signal::Ringer::default().is_due(&peer, || true);
+            assert!(!is_due || peer.word(WAKE_AT).load(Relaxed) == 7);
         });
-        signal::Ringer::default().is_due(&region, || {
-            assert_eq!(region.word(WAKE_AT).load(Relaxed), 7);
-            true
-        });
-        stopping.join().unwrap();
+        region.word(WAKE_AT).store(7, Relaxed);
+        signal::announce(&region, signal::State::Stopped);
+        ringing.join().unwrap();
     });
 }
