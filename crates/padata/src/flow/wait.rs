@@ -70,10 +70,10 @@ impl Flow {
     /// The caller must look again before it sleeps.
     fn arm(self: &Arc<Self>, until: Until, again: bool, turn: Turn, waker: Waker) -> Armed {
         if matches!(until, Until::Room { .. }) && turn != Turn::Helper {
-// Its CPU is free for a worker.
-self.leave_seat(Role::Producer);
-}
-let (level, late) = match until {
+            // Its CPU is free for a worker.
+            self.leave_seat(Role::Producer);
+        }
+        let (level, late) = match until {
             Until::Room { head, .. } if again || !self.can_be_watched() => (head, false),
             Until::Room { head, wake_at } => (wake_at, wake_at > head),
             Until::Delivered(head) => (head.min(self.stop_position()), false),

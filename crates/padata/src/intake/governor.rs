@@ -108,7 +108,7 @@ impl Governor {
             flow.acknowledge_tick(self.streaming);
             // A producer that sets the pace needs a CPU of its own.
             let is_ahead = tail - flow.cursors.head() > flow.gauges.window.load(Relaxed) / 2;
-if self.streaming && !self.full_since_tick && !is_ahead {
+            if self.streaming && !self.full_since_tick && !is_ahead {
                 flow.take_seat(Role::Producer);
             }
             self.full_since_tick = false;

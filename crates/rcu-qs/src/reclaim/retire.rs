@@ -69,30 +69,20 @@ fn add(queue: &Arc<Queue>, entry: Entry) {
         queue.run_one(list, family);
     } else {
         drop(list);
-        end_batch(queue, family, Need::Routine);
+        end_batch(queue, family, false);
     }
     if queue.domain.backlog.seems_full() {
         throttle(queue, family);
     }
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Need {
-    Routine,
-    /// The backlog is full, and a write would otherwise sleep or be refused.
-    Room,
-    /// The same after a nap. Many may be napping, and their scans would crowd out the background thread's.
-    RoomAgain,
-}
-
 #[inline(never)]
-fn end_batch(queue: &Arc<Queue>, family: Family, need: Need) {
-    let urgent = need != Need::Routine;
+fn end_batch(queue: &Arc<Queue>, family: Family, urgent: bool) {
     let (mut list, now) = (queue.list.lock(), clock::now());
     let tail = list.tail();
     list.seal_to(tail, now);
     let is_alone = queue.domain.has_no_thread();
-    let leave_it = !is_alone && need != Need::Room && !list.is_worth_a_scan();
+    let leave_it = !is_alone && !list.is_worth_a_scan();
     let waiting = if leave_it {
         None
     } else {
@@ -122,8 +112,8 @@ fn end_batch(queue: &Arc<Queue>, family: Family, need: Need) {
 }
 
 /// Does what can be done without waiting.
-fn make_room(queue: &Arc<Queue>, family: Family, need: Need) -> bool {
-    end_batch(queue, family, need);
+fn make_room(queue: &Arc<Queue>, family: Family) -> bool {
+    end_batch(queue, family, true);
     let is_full = queue.domain.backlog.is_full();
     if is_full {
         queue.domain.hurry();
@@ -142,12 +132,7 @@ fn throttle(queue: &Arc<Queue>, family: Family) {
     let (began, next_pause) = (clock::now(), &queue.domain.backlog.pause);
     let pause = next_pause.load(Relaxed).max(SHORTEST_PAUSE);
     for naps in 0.. {
-        let need = if naps == 0 {
-            Need::Room
-        } else {
-            Need::RoomAgain
-        };
-        if make_room(queue, family, need) || (is_guarded && !queue.list.lock().has_ready()) {
+        if make_room(queue, family) || (is_guarded && !queue.list.lock().has_ready()) {
             return;
         }
         let waited = clock::now() - began;
@@ -164,7 +149,7 @@ fn throttle(queue: &Arc<Queue>, family: Family) {
 #[inline]
 pub(crate) fn if_room<V>(value: V, write: impl FnOnce(V)) -> Result<(), Full<V>> {
     let is_full = |queue: &Arc<Queue>, ()| {
-        queue.domain.backlog.seems_full() && !make_room(queue, Family::NONE, Need::Room)
+        queue.domain.backlog.seems_full() && !make_room(queue, Family::NONE)
     };
     if try_with_queue((), is_full).unwrap_or_else(|()| is_full(&new_queue(), ())) {
         return Err(Full(value));
