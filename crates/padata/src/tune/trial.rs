@@ -48,6 +48,8 @@ pub(crate) struct Trial {
     opening_until: Option<u64>,
     /// Direct calls may be refused, and asking again would get nowhere.
     may_open: bool,
+    /// The least that an item has cost on the ring.
+    least_cost: f64,
 }
 
 impl Mode {
@@ -83,6 +85,7 @@ impl Trial {
             next_probe: now,
             opening_until: None,
             may_open: true,
+            least_cost: f64::MAX,
         }
     }
 
@@ -131,6 +134,9 @@ impl Trial {
         }
         let (elapsed, count) = (now - self.mark.0, delivered - self.mark.1);
         let direct = self.current == Mode::Direct;
+        if !direct {
+            self.least_cost = self.least_cost.min(cost);
+        }
         let period = match (direct, self.probing) {
             (true, true) => DIRECT_PROBE,
             (false, _) if self.starting => RING_START,
@@ -161,9 +167,9 @@ impl Trial {
                 // A short probe seldom meets an outlier, so it is compared with the best of late.
                 rate.max((rate + 7.0 * self.settled_rate) / 8.0)
             };
-            // Moving items between cores inflates `cost`, so even a ring that seems well ahead of a
+            // Moving items between cores inflates their cost, so even a ring that seems well ahead of a
             // plain loop is tried against one, but not during a short job.
-            let seems_ahead = !direct && self.settled_rate * cost > CLEAR_LEAD;
+            let seems_ahead = !direct && self.settled_rate * self.least_cost > CLEAR_LEAD;
             if collapsed || now >= self.next_probe + if seems_ahead { LONGEST_WAIT } else { 0 } {
                 (self.wanted, self.probing) = (self.current.other(), true);
             }
