@@ -344,7 +344,7 @@ fn a_swap_or_an_exchange_passes_on_a_new_value() {
     for exchange in ways {
         check(Kernel::Lacking, 2, move || {
             let value = OrderedArc::new(loom::cell::Cell::new(0));
-            let (cell, address) = (Arc::new(Cell::new(None)), OrderedArc::as_ptr(&value));
+            let (cell, address) = (OrderedArc::new(Cell::new(None)), OrderedArc::as_ptr(&value));
             let writer = cell.clone();
             let writer = thread::spawn(move || {
                 value.set(1);
@@ -353,8 +353,8 @@ fn a_swap_or_an_exchange_passes_on_a_new_value() {
             let old = exchange(&cell, address, None);
             #[expect(unsafe_code)]
             // SAFETY: there are no readers.
-            old.into_iter()
-                .for_each(|old| assert_eq!(unsafe { old.into_arc() }.get(), 1));
+            let old = old.map(|old| unsafe { old.into_arc() });
+            assert!(old.is_none_or(|old| old.get() == 1));
             writer.join().unwrap();
         });
     }
