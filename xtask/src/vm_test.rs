@@ -107,6 +107,10 @@ fn pack_root(shell: &Shell, tests: &[PathBuf], torture: &Path, only: &str) -> Re
         .split_whitespace()
         .filter(|word| word.starts_with('/') && !word.ends_with(':'));
     let libraries = std::collections::BTreeSet::from_iter(libraries);
+    // The guest has no `ld.so.cache` to say where they are.
+    let search_path =
+        std::env::join_paths(libraries.iter().filter_map(|path| Path::new(path).parent()))?;
+    let search_path = search_path.display();
     cmd!(shell, "cp --parents {libraries...} .").quiet().run()?;
     shell.write_file(
         "init",
@@ -117,7 +121,8 @@ fn pack_root(shell: &Shell, tests: &[PathBuf], torture: &Path, only: &str) -> Re
             /busybox mount -t devtmpfs dev /dev
             /busybox mount -t cgroup2 cgroup /sys/fs/cgroup
             echo +cpu +cpuset > /sys/fs/cgroup/cgroup.subtree_control
-            verdict='{PASSED}'
+            export LD_LIBRARY_PATH='{search_path}'
+verdict='{PASSED}'
             for test in /tests/*; do
                 $test --include-ignored --test-threads 1 --color never || verdict=
             done

@@ -37,7 +37,7 @@ struct Plan {
 fn instance(round: &mut Round) -> Instance {
     let builder = Instance::builder()
         .threads(round.size(round.threads).max(1))
-        .pinned(round.one_in(8) && !cfg!(miri));
+        .pinned(round.one_in(8) && !cfg!(portable));
     let own = round.rng.bool().then(|| round.granted(builder.build()));
     own.flatten().unwrap_or_else(Instance::global)
 }
@@ -46,7 +46,7 @@ fn instance(round: &mut Round) -> Instance {
 fn many(round: &mut Round, run: fn(Plan)) {
     let (instance, callers) = (instance(round), round.size(round.threads).max(1));
     let may_move =
-        !cfg!(miri) && instance.threads() != Instance::global().threads() && round.one_in(4);
+        !cfg!(portable) && instance.threads() != Instance::global().threads() && round.one_in(4);
     round.together(callers, |round, _| {
         if may_move {
             let cpus = testkit::linux::affinity();
