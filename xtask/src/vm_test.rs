@@ -16,8 +16,9 @@ const MACHINE: &str = "-accel tcg,thread=multi -cpu max -m 1G -smp 8,sockets=2,c
     -object memory-backend-ram,id=m0,size=512M -numa node,nodeid=0,cpus=0-3,memdev=m0
     -object memory-backend-ram,id=m1,size=512M -numa node,nodeid=1,cpus=4-7,memdev=m1
     -nic none -display none -monitor none -serial stdio -no-reboot";
-/// The tests look for the last word before they change the machine.
-const BOOT: &str = "console=ttyS0 quiet panic=-1 hugepages=32 vm_test_guest";
+/// The tests look for the last word before they change the machine. NUMA balancing can keep khugepaged
+/// from a frame until it is next written, which a waiting test never does.
+const BOOT: &str = "console=ttyS0 quiet panic=-1 hugepages=32 numa_balancing=disable vm_test_guest";
 
 #[derive(clap::Args)]
 pub struct Arguments {
