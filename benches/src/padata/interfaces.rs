@@ -121,6 +121,8 @@ pub fn compare(table: &mut Table<'_>) {
     streams(table);
     many_threads(table);
     asynchronous(table);
+    // Last, since it leaves glibc's caches in both pools holding other threads' memory, which slows later rows.
+    owned_items(table);
     table.in_fresh_processes(
         "padata",
         FRESH,
@@ -194,19 +196,6 @@ fn iterators(table: &mut Table<'_>) {
             .fold(0, mix)
     });
 
-    let (owned, parse_owned) = (
-        || lines(MANY).map(String::from),
-        |line: String| parse(&line),
-    );
-    table.jobs(
-        "ordered_map, owned lines",
-        &|| owned().ordered_map(parse_owned).fold(0, mix),
-        &[
-            ("rayon", &|| with_rayon(owned(), parse_owned)),
-            ("pariter", &|| with_pariter(owned(), parse_owned)),
-        ],
-        &|| owned().map(parse_owned).fold(0, mix),
-    );
     let (large, digest) = (
         || (0..4000).map(|n| [n; 509]),
         |words: [u64; 509]| black_box(words).into_iter().fold(0, mix),
@@ -219,6 +208,22 @@ fn iterators(table: &mut Table<'_>) {
             ("pariter", &|| with_pariter(large(), digest)),
         ],
         &|| large().map(digest).fold(0, mix),
+    );
+}
+
+fn owned_items(table: &mut Table<'_>) {
+    let (owned, parse_owned) = (
+        || lines(MANY).map(String::from),
+        |line: String| parse(&line),
+    );
+    table.jobs(
+        "ordered_map, owned lines",
+        &|| owned().ordered_map(parse_owned).fold(0, mix),
+        &[
+            ("rayon", &|| with_rayon(owned(), parse_owned)),
+            ("pariter", &|| with_pariter(owned(), parse_owned)),
+        ],
+        &|| owned().map(parse_owned).fold(0, mix),
     );
 }
 

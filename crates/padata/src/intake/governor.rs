@@ -125,7 +125,7 @@ impl Governor {
             .observe(now, head, tail, pace.cost(), pace.jitter());
         let cost = pace
             .cost()
-            .filter(|_| pace.costs_under(Trial::SLOWEST_ITEM));
+            .filter(|_| pace.costs_under(Trial::MOST_INFLATED));
         if let Some((trial, cost)) = self.trial.as_mut().zip(cost) {
             trial.observe(now, self.flow.delivered(), cost);
         }

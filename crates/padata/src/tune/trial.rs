@@ -25,6 +25,9 @@ const DIRECT_MARGIN: f64 = 1.05;
 const SURPRISING_ITEM: f64 = 400.0;
 const CLEAR_LEAD: f64 = 1.4;
 
+/// The first few items may be smaller than the rest by this factor.
+const SAMPLE_DOUBT: f64 = 3.0;
+
 /// About what an iterator loses to waking its threads and waiting for them.
 const START_UP: u64 = 300 * MICROSECOND;
 
@@ -48,7 +51,7 @@ pub(crate) struct Trial {
     opening_until: Option<u64>,
     /// Direct calls may be refused, and asking again would get nowhere.
     may_open: bool,
-    /// The least that an item has cost on the ring.
+    /// The best guess at what an item costs when no other thread is in its way.
     least_cost: f64,
 }
 
@@ -74,6 +77,9 @@ impl Trial {
     /// Slower items always gain from a second thread.
     pub(crate) const SLOWEST_ITEM: u64 = 2 * MICROSECOND;
 
+    /// Threads that fight over the allocator can make a cheap item cost this much on the ring.
+    pub(crate) const MOST_INFLATED: u64 = 8 * Self::SLOWEST_ITEM;
+
     pub(crate) fn new(now: u64) -> Self {
         Self {
             current: Mode::Ring,
@@ -95,6 +101,7 @@ impl Trial {
 
     /// Begins with direct calls, unless `remaining` items of this cost are sure to repay `threads`.
     pub(crate) fn open(&mut self, now: u64, cost: f64, remaining: usize, threads: u64) {
+        self.least_cost = self.least_cost.min(cost * SAMPLE_DOUBT);
         let break_even = START_UP + START_UP / (threads - 1).max(1);
         let is_short =
             cost < Self::SLOWEST_ITEM as f64 && cost * (remaining as f64) < break_even as f64;
@@ -136,6 +143,9 @@ impl Trial {
         let direct = self.current == Mode::Direct;
         if !direct {
             self.least_cost = self.least_cost.min(cost);
+            if self.least_cost >= Self::SLOWEST_ITEM as f64 {
+                return;
+            }
         }
         let period = match (direct, self.probing) {
             (true, true) => DIRECT_PROBE,
@@ -151,8 +161,14 @@ impl Trial {
             return;
         }
         let rate = count as f64 / elapsed as f64;
+        let slowest = if direct {
+            Self::SLOWEST_ITEM
+        } else {
+            Self::MOST_INFLATED
+        };
         // A probe of the ring that crawls has lost, which says nothing about the items.
-        if elapsed > count * Self::SLOWEST_ITEM && (direct || !self.probing) {
+        if elapsed > count * slowest && (direct || !self.probing) {
+            self.least_cost = rate.recip();
             (self.wanted, self.probing, self.settled_rate) = (Mode::Ring, false, rate);
             self.next_probe = self.next_probe.max(now + SHORTEST_WAIT);
         } else if self.wanted != self.current {
@@ -261,6 +277,35 @@ mod tests {
         trial.switched(Mode::Ring, 1, 0);
         trial.open(2, 200.0, 0, 2);
         assert_eq!(trial.wanted(), Mode::Ring);
+    }
+
+    #[test]
+    fn a_ring_that_crawls_on_items_that_began_cheap_is_tried_against_direct_calls_once() {
+        for (direct_cost, wins) in [(400, true), (5000, false)] {
+            let (mut trial, mut now, mut calls) = (Trial::new(0), 0, 0);
+            trial.open(0, 400.0, 1 << 20, 2);
+            for delivered in 1..=20_000 {
+                let mode = trial.wanted();
+                if mode != trial.current {
+                    trial.switched(mode, now, delivered);
+                }
+                calls += u64::from(mode == Mode::Direct);
+                now += if mode == Mode::Direct {
+                    direct_cost
+                } else {
+                    2500
+                };
+                trial.observe(now, delivered, 5000.0);
+            }
+            assert!(
+                if wins {
+                    calls > 18_000
+                } else {
+                    (1..50).contains(&calls)
+                },
+                "{calls}"
+            );
+        }
     }
 
     #[test]
