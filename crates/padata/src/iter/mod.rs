@@ -199,7 +199,9 @@ where
 
     /// Following another thread result by result would slow it down, and leave this one idle.
     fn let_results_gather(&self) {
-        if !self.results.flow.help(Role::Consumer) {
+        let flow = &self.results.flow;
+        // Until the feeder arrives, nothing is on its way but what this thread reads.
+        if flow.cursors.head() < flow.cursors.tail() && !flow.help(Role::Consumer) {
             clock::pause(TRICKLE / 2);
         }
     }
