@@ -83,7 +83,10 @@ fn main() -> Result<()> {
         .iter()
         .filter(|&&name| only.is_none_or(|only| only == name))
     {
-        let rows = match name {
+        // First, since the targets' boxed items leave glibc's thread caches in a state that slows `realloc`.
+        let mut table = Table::new(&case);
+        name.interfaces().0(&mut table);
+        let mut rows = match name {
             _ if interfaces => Vec::new(),
             Crate::Padata => benches::padata::compare(&case)?,
             Crate::Mtjob => benches::mtjob::compare(&case)?,
@@ -92,12 +95,8 @@ fn main() -> Result<()> {
             Crate::VnetLdc => benches::vnet_ldc::compare(&case)?,
             Crate::Gateway => benches::gateway::compare(&case)?,
         };
-        let mut table = Table {
-            filter: &case,
-            rows,
-        };
-        name.interfaces().0(&mut table);
-        tables.insert(name, table.rows);
+        rows.append(&mut table.rows);
+        tables.insert(name, rows);
     }
     ensure!(
         tables.values().any(|rows| !rows.is_empty()),

@@ -1,15 +1,20 @@
 //! Joins network namespaces. Run one in each: it makes a TAP device there, and exchanges its frames with every
 //! other, picking the port by MAC address. `cargo xtask tap-bridge` sets up three and measures them.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use clap::Parser;
 use std::collections::HashMap;
-use std::io::ErrorKind;
-use std::os::fd::AsFd;
+use std::fs::File;
+use std::io::{self, ErrorKind, Read, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::os::unix::fs::OpenOptionsExt;
+use std::os::unix::net::UnixDatagram;
 use std::path::PathBuf;
-use tun_rs::{DeviceBuilder, Layer, SyncDevice, VIRTIO_NET_HDR_LEN as HEADER};
+
 use vnet_ldc::{Device, Event, Frame, Outbox, Port, PortId, Wait};
 
+/// virtio's, which describes a frame's offloads.
+const HEADER: usize = 10;
 const ETHERNET_HEADER: usize = 18;
 const LARGEST_FRAME: usize = HEADER + ETHERNET_HEADER + u16::MAX as usize;
 const FRAMES_A_ROUND: usize = 64;
@@ -75,6 +80,46 @@ impl Switch {
     }
 }
 
+/// Up, non-blocking and with offloads, which tun-rs offers only for TUN devices.
+fn open_tap(name: &str, mtu: u16) -> Result<File> {
+    ensure!(
+        name.len() < libc::IFNAMSIZ,
+        "the name `{name}` is over 15 bytes"
+    );
+    let tap = File::options()
+        .read(true)
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open("/dev/net/tun")?;
+    let any_socket = UnixDatagram::unbound()?;
+    let (fd, socket) = (tap.as_raw_fd(), any_socket.as_raw_fd());
+    let offloads = libc::c_ulong::from(libc::TUN_F_CSUM | libc::TUN_F_TSO4 | libc::TUN_F_TSO6);
+    let check = |status| (status == 0).ok_or_else(io::Error::last_os_error);
+    // SAFETY: zeros are a valid request, and each call gets the argument that it expects.
+    unsafe {
+        let mut request: libc::ifreq = std::mem::zeroed();
+        (request.ifr_name.iter_mut().zip(name.bytes()))
+            .for_each(|(place, byte)| *place = byte as _);
+        request.ifr_ifru.ifru_flags = (libc::IFF_TAP | libc::IFF_NO_PI | libc::IFF_VNET_HDR) as _;
+        check(libc::ioctl(fd, libc::TUNSETIFF, &raw mut request))?;
+        check(libc::ioctl(fd, libc::TUNSETOFFLOAD, offloads))?;
+        request.ifr_ifru.ifru_mtu = mtu.into();
+        check(libc::ioctl(socket, libc::SIOCSIFMTU as _, &raw mut request))?;
+        check(libc::ioctl(
+            socket,
+            libc::SIOCGIFFLAGS as _,
+            &raw mut request,
+        ))?;
+        request.ifr_ifru.ifru_flags |= libc::IFF_UP as libc::c_short;
+        check(libc::ioctl(
+            socket,
+            libc::SIOCSIFFLAGS as _,
+            &raw mut request,
+        ))?;
+    }
+    Ok(tap)
+}
+
 fn main() -> Result<()> {
     let Arguments {
         path,
@@ -82,15 +127,8 @@ fn main() -> Result<()> {
         device: name,
         mtu,
     } = Arguments::parse();
-    let tap = DeviceBuilder::new()
-        .name(name)
-        .layer(Layer::L2)
-        .mtu(mtu)
-        .offload(true);
-    let tap: SyncDevice = tap
-        .build_sync()
-        .context("cannot make a TAP device, which needs CAP_NET_ADMIN")?;
-    tap.set_nonblocking(true)?;
+    let mut tap =
+        open_tap(&name, mtu).context("cannot make a TAP device, which needs CAP_NET_ADMIN")?;
 
     let builder = Port::builder()
         .max_message(HEADER + ETHERNET_HEADER + usize::from(mtu))
@@ -109,11 +147,11 @@ fn main() -> Result<()> {
                 let frame = message.bytes();
                 switch.learn(frame, from);
                 // The kernel refuses a frame that is malformed, or comes while the device is down.
-                let _ = tap.send(frame);
+                let _ = tap.write(frame);
             }
             Event::Readable(_) => {
                 for _ in 0..FRAMES_A_ROUND {
-                    match tap.recv(&mut buffer) {
+                    match tap.read(&mut buffer) {
                         Ok(len) => switch.forward(&buffer[..len], outbox),
                         Err(error) if error.kind() == ErrorKind::WouldBlock => break,
                         Err(error) => failure = Some(error),
@@ -140,5 +178,16 @@ fn a_frame_is_flooded_until_its_address_is_learnt() -> Result<()> {
     switch.forward(&frame(2, 4), device.outbox());
     switch.forward(b"short", device.outbox());
     assert_eq!((first.poll(9, |_| ())?, second.poll(9, |_| ())?), (2, 1));
+    Ok(())
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_tap_device_is_made_in_a_namespace_of_its_own() -> Result<()> {
+    // SAFETY: it changes only this thread's network.
+    ensure!(unsafe { libc::unshare(libc::CLONE_NEWNET) } == 0);
+    let _tap = open_tap("vnet0", 9000)?;
+    assert!(std::fs::read_to_string("/proc/thread-self/net/dev")?.contains("vnet0:"));
+    assert!(open_tap("vnet1", 1).is_err());
     Ok(())
 }
