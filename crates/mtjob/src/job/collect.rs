@@ -16,7 +16,11 @@ impl<C: Cancellation> Job<'_, Range<usize>, C> {
     /// One of 32 MiB or more is put on huge pages where the system has them. If the job stops
     /// early, the values built so far are dropped.
     pub fn collect_vec<T: Send>(self, make: impl Fn(usize) -> T + Sync) -> C::Output<Vec<T>> {
-        C::output(self.collect_or(LARGE, move |index| Ok(make(index)), || Cancelled))
+        C::output(self.collect_or(
+            LARGE,
+            move |index, slot| Ok(slot.write(make(index))),
+            || Cancelled,
+        ))
     }
 
     /// Like [`collect_vec`](Job::collect_vec), but returns the first error to occur.
@@ -27,14 +31,19 @@ impl<C: Cancellation> Job<'_, Range<usize>, C> {
     where
         C: ReportsAs<E>,
     {
-        self.collect_or(LARGE, make, C::error)
+        self.collect_or(
+            LARGE,
+            move |index, slot| Ok(slot.write(make(index)?)),
+            C::error,
+        )
     }
 
     /// Asks for huge pages if the vector takes `huge_from` bytes or more.
     pub(crate) fn collect_or<T: Send, E: Send>(
         mut self,
         huge_from: usize,
-        make: impl Fn(usize) -> Result<T, E> + Sync,
+        // It must fill the slot. Returning the value in a `Result` would copy a large one twice.
+        fill: impl Fn(usize, &mut MaybeUninit<T>) -> Result<&mut T, E> + Sync,
         cancelled: impl FnOnce() -> E,
     ) -> Result<Vec<T>, E> {
         let (first, len) = (self.input.start, self.input.len());
@@ -50,7 +59,7 @@ impl<C: Cancellation> Job<'_, Range<usize>, C> {
             let chunk = unsafe { slots.get(&range) };
             let mut built = Built(range.start..range.start, leftovers);
             for (slot, index) in chunk.iter_mut().zip(range) {
-                slot.write(make(index)?);
+                fill(index, slot)?;
                 built.0.end += 1;
             }
             std::mem::forget(built);

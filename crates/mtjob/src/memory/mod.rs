@@ -68,8 +68,11 @@ pub fn zero_uninit<T: Zeroable + Send>(memory: &mut [MaybeUninit<T>]) -> &mut [T
 /// Below 32 MiB the allocator may reuse the memory after the vector is freed, with the request still
 /// in force.
 pub fn huge_vec_from_fn<T: Send>(len: usize, make: impl Fn(usize) -> T + Sync) -> Vec<T> {
-    let make = move |index| Ok::<_, !>(make(index));
-    let Ok(vec) = Job::new(0..len).collect_or(0, make, || unreachable!("nothing can cancel it"));
+    let Ok(vec) = Job::new(0..len).collect_or(
+        0,
+        move |index, slot| Ok::<_, !>(slot.write(make(index))),
+        || unreachable!("nothing can cancel it"),
+    );
     vec
 }
 
