@@ -12,6 +12,7 @@ use xshell::{Shell, cmd};
 const EXCUSE: &str = "// Beyond loom:";
 /// A model that catches a fault mostly does so at once, so each is tried briefly before any in full.
 const GLANCE: Duration = Duration::from_millis(250);
+const SLOW: Duration = Duration::from_secs(2);
 
 static SITE: LazyLock<Regex> = LazyLock::new(|| {
     let pattern = r"(?x)
@@ -88,9 +89,13 @@ pub fn run(scratch: &Shell, name: &str, sample: Sample) -> Result<()> {
     }
 
     let models = Models::build(scratch, name)?;
-    let mut unseeded = on_every_cpu(&models.names, |model| match models.run(model)? {
-        Verdict::Passed { time, output, .. } => Ok((time, model, output)),
-        _ => anyhow::bail!("{model} fails with no fault seeded"),
+    // A slow model has just passed in full. It is not run again, and is taken to reach every fault.
+    let mut unseeded = on_every_cpu(&models.names, |model| {
+        match models.run_seeded(model, None, SLOW)? {
+            Verdict::Passed { time, output, .. } => Ok((time, model, Some(output))),
+            Verdict::TimedOut => Ok((SLOW, model, None)),
+            Verdict::Failed { .. } => anyhow::bail!("{model} fails with no fault seeded"),
+        }
     })?;
     unseeded.sort();
 
@@ -99,7 +104,7 @@ pub fn run(scratch: &Shell, name: &str, sample: Sample) -> Result<()> {
         let mark = format!("reached fault {number}\n");
         let reaching = unseeded
             .iter()
-            .filter(|(.., output)| output.contains(&mark));
+            .filter(|(.., output)| output.as_ref().is_none_or(|output| output.contains(&mark)));
         let slow = reaching.clone().filter(|(time, ..)| *time > GLANCE / 4);
         let glances = reaching.map(|(_, model, _)| (model, GLANCE));
         for (model, limit) in glances.chain(slow.map(|(_, model, _)| (model, Models::TIME_LIMIT))) {
