@@ -176,3 +176,77 @@ async fn woken_submits_that_are_never_polled_hold_up_no_other() {
     assert!(began.elapsed() < PATIENCE);
     stream.cancel();
 }
+
+#[tokio::test]
+async fn a_late_sleeper_gets_one_free_place_although_the_task_ahead_is_neglected() {
+    let (give, mut tokens) = mpsc::unbounded_channel();
+    let stage = move |n: u64, token: padata::Token<()>| {
+        if n < MANY {
+            token.complete(())
+        } else {
+            drop(give.send(token))
+        }
+    };
+    let mut stream = Pipeline::deferred(stage).window(64).unwrap().stream(drop);
+    let submitter = stream.submitter();
+    (0..MANY).for_each(|n| stream.submit(n).unwrap());
+    stream.flush().unwrap();
+    stream.submit(MANY).unwrap();
+    let first = tokens.recv().await.unwrap();
+    while stream.try_submit(MANY).is_ok() {}
+    let mut neglected = Box::pin(submitter.submit_async(0));
+    assert!(futures_util::FutureExt::now_or_never(&mut neglected).is_none());
+    thread::spawn(move || (thread::sleep(5 * A_MOMENT), first.complete(())));
+    let began = std::time::Instant::now();
+    timeout(PATIENCE, submitter.submit_async(0))
+        .await
+        .unwrap()
+        .unwrap();
+    assert!(began.elapsed() < PATIENCE);
+    stream.cancel();
+}
+
+#[tokio::test]
+async fn tasks_that_keep_submitting_take_turns() {
+    let sink = |order: &mut Vec<usize>, task| (thread::sleep(A_MOMENT / 3), order.push(task)).1;
+    let mut stream = Pipeline::new(|task| task)
+        .window(1)
+        .unwrap()
+        .fold(Vec::new(), sink);
+    let mut tasks = tokio::task::JoinSet::new();
+    for task in 0..4 {
+        let submitter = stream.submitter();
+        tasks.spawn(async move {
+            for _ in 0..10 {
+                submitter.submit_async(task).await.unwrap();
+            }
+        });
+    }
+    tasks.join_all().await;
+    let order = stream.finish().unwrap();
+    assert!((0..4).all(|task| order[..12].contains(&task)), "{order:?}");
+}
+
+#[tokio::test]
+async fn a_delivery_under_a_weight_does_not_wake_every_task() {
+    const TASKS: usize = 200;
+    let pipeline = Pipeline::new(|()| ()).input_weight(4, |()| 1).unwrap();
+    let (mut stream, polls) = (
+        pipeline.stream(|()| thread::sleep(A_MOMENT / 5)),
+        Counter::default(),
+    );
+    let (mut tasks, began) = (tokio::task::JoinSet::new(), std::time::Instant::now());
+    for _ in 0..TASKS {
+        let (submitter, polls) = (stream.submitter(), polls.clone());
+        tasks.spawn(async move {
+            let mut submit = std::pin::pin!(submitter.submit_async(()));
+            std::future::poll_fn(|context| (polls.add(), submit.as_mut().poll(context)).1)
+                .await
+                .unwrap();
+        });
+    }
+    tasks.join_all().await;
+    // The monitor may add two a millisecond.
+    let most = 8 * TASKS + 2 * began.elapsed().as_millis() as usize;
+    assert!(polls.get() < most, "{} polls", polls.get());
+}

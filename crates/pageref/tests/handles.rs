@@ -289,6 +289,7 @@ fn a_failing_try_into_mut_does_not_hide_bytes_from_a_ticket() {
 }
 
 #[test]
+#[cfg(all(target_os = "linux", not(portable)))]
 fn a_few_bytes_in_a_large_buffer_move_when_it_is_frozen() {
     let pool = pageref::Pool::builder().budget(2 << 20).build().unwrap();
     for (capacity, len, moves) in [

@@ -68,7 +68,14 @@ impl Flow {
     }
 
     /// The caller must look again before it sleeps.
-    fn arm(self: &Arc<Self>, until: Until, again: bool, turn: Turn, waker: Waker) -> Armed {
+    fn arm(
+        self: &Arc<Self>,
+        until: Until,
+        again: bool,
+        turn: Turn,
+        place: Option<Armed>,
+        waker: Waker,
+    ) -> Armed {
         if matches!(until, Until::Room { .. }) && turn != Turn::Helper {
             // Its CPU is free for a worker.
             self.leave_seat(Role::Producer);
@@ -89,7 +96,7 @@ impl Flow {
             && self.can_be_watched()
             && !Placement::is_crew_thread();
         let turn = if queues { turn } else { Turn::Always };
-        let armed = self.signal(until).arm(level, turn, waker);
+        let armed = self.signal(until).arm(level, turn, place, waker);
         if late {
             self.ensure_watched();
         }
@@ -128,7 +135,7 @@ impl Flow {
                 true => Turn::Helper,
                 false => Turn::Bystander,
             };
-            let armed = self.arm(until, slept, turn, parker.waker());
+            let armed = self.arm(until, slept, turn, None, parker.waker());
             if !is_worth_a_look() {
                 parker.park(deadline);
                 slept = true;
@@ -155,22 +162,36 @@ impl Flow {
 pub(crate) struct Registration {
     flow: Arc<Flow>,
     armed: Option<(Until, Armed)>,
+    /// Its place in the queue, and how many times it has gone back there.
+    place: Option<(Armed, u8)>,
 }
 
 #[cfg(feature = "futures")]
 impl Registration {
     pub(crate) fn new(flow: Arc<Flow>) -> Self {
-        Self { flow, armed: None }
+        Self {
+            flow,
+            armed: None,
+            place: None,
+        }
     }
 
     /// The async form of [`Flow::wait`]. It neither spins nor helps.
     pub(crate) fn poll(&mut self, until: Until, waker: &Waker) -> std::task::Poll<()> {
         let again = self.cancel();
         if !self.flow.has_come(until) {
-            self.armed = Some((
+            // Losing a turn must not cost it the next, but a heavy item must not keep every turn either.
+            const MOST_RETURNS: u8 = 8;
+            let kept = self.place.filter(|&(_, returns)| returns < MOST_RETURNS);
+            let armed = self.flow.arm(
                 until,
-                self.flow.arm(until, again, Turn::Task, waker.clone()),
-            ));
+                again,
+                Turn::Task,
+                kept.map(|(place, _)| place),
+                waker.clone(),
+            );
+            self.place = Some((armed, kept.map_or(0, |(_, returns)| returns + 1)));
+            self.armed = Some((until, armed));
             if !self.flow.has_come(until) {
                 return std::task::Poll::Pending;
             }

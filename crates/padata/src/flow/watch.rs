@@ -3,7 +3,7 @@
 use super::wait::NEW_ITEM;
 use super::{Attention, Flow, Role};
 use crate::pool::{TICK, Watched};
-use crate::raw::signal::TOP;
+
 use cpukit::barrier;
 use cpukit::sync::{AtomicBool, Mutex, Relaxed, store_load_fence};
 use std::sync::Arc;
@@ -117,6 +117,15 @@ impl Flow {
         self.wake_consumer();
     }
 
+    /// Under a weight, only a waiter can tell whether its item fits, so ending the watch wakes them all.
+    /// This keeps that to two wake-ups a tick, however many there are.
+    fn quiet_ticks_needed(&self) -> u32 {
+        match self.attention.has_any(Attention::WEIGH) {
+            true => QUIET_TICKS.max((self.room.waiting() / 2) as u32),
+            false => QUIET_TICKS,
+        }
+    }
+
     fn has_unused_room(&self) -> bool {
         let head = self.cursors.head();
         self.cursors.tail() + self.least_room(self.stride())
@@ -127,6 +136,8 @@ impl Flow {
     fn try_end_watch(self: &Arc<Self>, now: u64) -> bool {
         let both = Attention::ANNOUNCE | Attention::TICK;
         self.watch.on.store(false, Relaxed);
+        // Nothing would wake a late sleeper from now on.
+        self.room.lower();
         // Pairs with the light barriers in `ensure_watched` and `Producer::push`. Where it is
         // refused, those have been full fences for at least a tick.
         let _ = barrier::heavy();
@@ -135,8 +146,6 @@ impl Flow {
         self.rescue(true);
         if self.has_unused_room() {
             self.room.wake_all();
-        } else {
-            self.room.reach(TOP);
         }
         // If someone else has turned the watch back on, they have queued this pipeline afresh.
         !in_use || self.watch.on.swap(true, Relaxed)
@@ -151,7 +160,7 @@ impl Watched for Flow {
         let (recalled, batches_left) = self.recall_overdue(now);
         let seat_lapsed = self.seats.expire();
         let unclaimed = self.cursors.unclaimed();
-        let delivered = self.delivered();
+        let (delivered, enough_quiet) = (self.delivered(), self.quiet_ticks_needed());
 
         let mut last = self.watch.last_tick.lock();
         let streaming = unclaimed.end >= last.tail + BUSY_ITEMS;
@@ -163,7 +172,7 @@ impl Watched for Flow {
         *last = LastTick {
             delivered,
             tail: unclaimed.end,
-            quiet_ticks: if quiet_ticks == QUIET_TICKS {
+            quiet_ticks: if quiet_ticks >= enough_quiet {
                 0
             } else {
                 quiet_ticks
@@ -173,7 +182,7 @@ impl Watched for Flow {
 
         self.attention
             .raise(Attention::TICK | if streaming { 0 } else { Attention::ANNOUNCE });
-        if quiet_ticks == QUIET_TICKS {
+        if quiet_ticks >= enough_quiet {
             return !self.try_end_watch(now);
         }
         if recalled || seat_lapsed || head_is_stuck || items_are_stale {

@@ -277,7 +277,7 @@ fn a_signal_wakes_every_level_that_was_reached() {
                 let (signal, reached) = &*shared;
                 while reached.load(Relaxed) < level {
                     let parker = Parker::default();
-                    let armed = signal.arm(level, Turn::Always, parker.waker());
+                    let armed = signal.arm(level, Turn::Always, None, parker.waker());
                     if reached.load(Relaxed) < level {
                         parker.park(None);
                     }

@@ -81,7 +81,7 @@ impl Sleepers {
 
 /// Identifies one call of [`Signal::arm`].
 #[must_use]
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Armed((Turn, u64));
 
 impl Signal {
@@ -92,9 +92,10 @@ impl Signal {
         }
     }
 
-    pub(crate) fn arm(&self, level: u64, turn: Turn, waker: Waker) -> Armed {
+    /// A waiter that gives its last `place` keeps that place in the queue.
+    pub(crate) fn arm(&self, level: u64, turn: Turn, place: Option<Armed>, waker: Waker) -> Armed {
         let mut sleepers = self.sleepers.lock();
-        let key = (turn, sleepers.next_key);
+        let key = place.map_or((turn, sleepers.next_key), |Armed(key)| key);
         sleepers.next_key += 1;
         sleepers.wakers.insert(key, waker);
         self.level
@@ -129,6 +130,20 @@ impl Signal {
     #[inline]
     pub(crate) fn advance(&self, level: u64) -> bool {
         self.is_armed_for(level) && self.wake(level, Extent::Advance)
+    }
+
+    /// Any level will now do, for those that are waiting. The caller must fence, and look at the level.
+    pub(crate) fn lower(&self) {
+        if self.is_armed_for(TOP) {
+            let sleepers = self.sleepers.lock();
+            if !sleepers.wakers.is_empty() {
+                self.level.store(0, Relaxed);
+            }
+        }
+    }
+
+    pub(crate) fn waiting(&self) -> usize {
+        self.sleepers.lock().wakers.len()
     }
 
     pub(crate) fn wake_all(&self) {

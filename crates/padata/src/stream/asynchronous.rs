@@ -18,13 +18,15 @@ async fn submit<T>(
     mut attempt: impl FnMut(T) -> Attempt<T>,
 ) -> Result<(), SubmitError<T>> {
     flow.mark_asynchronous();
-
+    let mut registration = None;
     loop {
         item = match attempt(item) {
             Ok(()) => return Ok(()),
             Err((item, Refusal::Stopped)) => return Err(SubmitError::Stopped(item)),
             Err((item, Refusal::Full(until))) => {
-                wait(flow, until).await;
+                let registration =
+                    registration.get_or_insert_with(|| Registration::new(flow.clone()));
+                poll_fn(|context| registration.poll(until, context.waker())).await;
                 item
             }
         };
