@@ -70,6 +70,7 @@ fn prefault_backs_every_page_and_keeps_the_contents() {
 }
 
 #[test]
+#[cfg_attr(portable, ignore = "needs Linux")]
 fn prefault_reports_a_file_that_is_too_short() {
     let file = tempfile::tempfile().unwrap();
     file.set_len(MIB as u64).unwrap();
@@ -174,6 +175,7 @@ fn release_drops_the_items_and_returns_the_memory() {
 }
 
 #[test]
+#[cfg_attr(portable, ignore = "needs Linux")]
 fn release_keeps_to_the_bytes_that_it_was_given() {
     struct Middle(MmapMut);
     impl AsMut<[u8]> for Middle {
