@@ -5,8 +5,20 @@ use cpukit::clock::{MICROSECOND, watch_for};
 /// About what a sleep costs in CPU time, so a spin this short is always worth it.
 const QUICK: u64 = 4 * MICROSECOND;
 /// Long enough for a sleeping peer to wake and answer.
-const PATIENT: u64 = 50 * MICROSECOND;
+pub(crate) const PATIENT: u64 = 50 * MICROSECOND;
+/// About the slowest that bytes move between cores.
+const BYTES_A_NANOSECOND: u64 = 2;
 const MOST_SKIPS: u32 = 1023;
+
+/// How long to spin for a message. One-way traffic must not keep a core busy, so it gets only the time that
+/// the sender needs to write the `last_bytes` again. With less, every large message would cost a sleep.
+#[inline]
+pub(crate) fn patience(expects_reply: bool, last_bytes: u64) -> u64 {
+    match expects_reply {
+        true => PATIENT,
+        false => PATIENT.min(QUICK + last_bytes / BYTES_A_NANOSECOND),
+    }
+}
 
 /// After each failure it skips 0, 1, 3, 7… tries, and each success halves that.
 #[derive(Debug, Default)]
@@ -41,13 +53,12 @@ pub(crate) struct Spinner {
 }
 
 impl Spinner {
-    /// A long spin pays only while `is_waited_for`. One-way traffic would otherwise keep a core busy.
     #[inline]
-    pub(crate) fn spin(&mut self, is_waited_for: bool, mut ready: impl FnMut() -> bool) -> bool {
+    pub(crate) fn spin(&mut self, nanos: u64, mut ready: impl FnMut() -> bool) -> bool {
         if !self.backoff.is_due() {
             return false;
         }
-        let found = watch_for(if is_waited_for { PATIENT } else { QUICK }, &mut ready);
+        let found = watch_for(nanos, &mut ready);
         self.backoff.record(found);
         found
     }

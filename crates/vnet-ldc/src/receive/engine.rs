@@ -4,6 +4,7 @@ use super::{Burst, Receiver};
 use crate::error::violation;
 use crate::lane::{End, Fate, Lane};
 use crate::os::{Access, Region, Socket, membarrier};
+use crate::pace::patience;
 use crate::protocol::buffers::Lender;
 use crate::protocol::consumer::Consumer;
 use crate::protocol::handshake::Offer;
@@ -229,7 +230,8 @@ impl End for Receiver {
     #[inline]
     fn spin(&mut self) -> bool {
         let expects_reply = last_port_sent_on() == self.lane.port_id();
-        self.lane.spinner.spin(expects_reply, || {
+        let patience = patience(expects_reply, self.burst.bytes_at_look);
+self.lane.spinner.spin(patience, || {
             self.consumer.prefetch();
             self.consumer.has_news()
         })

@@ -4,6 +4,7 @@ use super::Sender;
 use crate::error::violation;
 use crate::lane::{End, Fate, Lane};
 use crate::os::{Access, Region, Socket, membarrier, socket};
+use crate::pace::PATIENT;
 use crate::protocol::buffers::Borrower;
 use crate::protocol::handshake::Offer;
 use crate::protocol::layout::{Descriptor, EARLY_LIMIT, LARGE, receiver_memory};
@@ -295,7 +296,7 @@ impl End for Sender {
     }
 
     fn spin(&mut self) -> bool {
-        self.lane.spinner.spin(true, || {
+        self.lane.spinner.spin(PATIENT, || {
             // Each look takes the head's line from the receiver.
             cpukit::clock::pause(200);
             self.producer.look().is_err() || self.producer.head() >= self.goal
