@@ -15,6 +15,8 @@ use std::sync::Arc;
 
 const DEFAULT_MESSAGE: usize = 64 << 10;
 const DEFAULT_RING: usize = 256 << 10;
+/// More than a core's own cache holds.
+const GROWN_RING: usize = 2 << 20;
 /// A crowded listener drops a client that has not spoken yet, which then tries again.
 const CONNECT_ATTEMPTS: usize = 3;
 
@@ -59,7 +61,8 @@ impl Builder {
     }
 
     /// This end's sending ring, from 4 KiB and twice the largest message to 64 MiB. It is rounded up to a power of two.
-    /// By default it is four times the largest message, and at least 256 KiB.
+    /// By default it is four times the largest message, and at least 256 KiB. That grows to 2 MiB once it has
+    /// carried 32 MiB at 1 GB/s or more, for up to 16 ports of a process. A size that is set here never grows.
     #[doc(alias = "TxDring")]
     pub fn ring_size(mut self, bytes: usize) -> Self {
         self.ring = Some(bytes);
@@ -109,7 +112,15 @@ impl Builder {
         let ring = self.ring.unwrap_or(DEFAULT_RING.max(4 * limits.largest()));
         Error::check_range("ring_size", ring, limits.ring_sizes())?;
         Error::check_range("receive_buffers", self.buffers, 0..=limits.most_buffers())?;
-        Ok([ring.next_power_of_two(), self.buffers].map(|ring| Offer { limits, ring }))
+        let ring = ring.next_power_of_two();
+        let grown = self.ring.map_or(ring.max(GROWN_RING), |_| ring);
+        Ok(
+            [(ring, grown), (self.buffers, 0)].map(|(ring, grown)| Offer {
+                limits,
+                ring,
+                grown,
+            }),
+        )
     }
 
     /// Listens at a path. A socket that a dead listener left there is replaced.

@@ -5,7 +5,7 @@
 mod hostile_peer;
 
 use hostile_peer::{
-    BODY, FDS, LIMIT, Peer, RING, START, TAKEN, drain, memory, packet, poke, scripts, send,
+    BODY, FDS, GROWN, LIMIT, Peer, RING, START, TAKEN, drain, memory, packet, poke, scripts, send,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -109,7 +109,7 @@ type Case<T> = (&'static str, fn(&mut T));
 
 #[test]
 fn a_bad_handshake_is_named() {
-    let cases: [Case<Peer>; 10] = [
+    let cases: [Case<Peer>; 13] = [
         ("not sealed", |peer| {
             peer.sending.memories[0] = memory(1 << 20, SealFlags::empty())
         }),
@@ -123,7 +123,16 @@ fn a_bad_handshake_is_named() {
             peer.receiving.memories[1] = memory(1 << 20, SealFlags::SHRINK | SealFlags::WRITE)
         }),
         ("ring of 4097", |peer| {
-            peer.sending.greeting[2] = packet([1, 1, 3], [RING + 1, 0])
+            peer.sending.greeting[2] = packet([1, 1, 3], [RING + 1, GROWN])
+        }),
+        ("ring of 8192 to 4096", |peer| {
+            peer.sending.greeting[2] = packet([1, 1, 3], [GROWN, RING])
+        }),
+        ("ring of 4096 to 6000", |peer| {
+            peer.sending.greeting[2] = packet([1, 1, 3], [RING, 6000])
+        }),
+        ("should have", |peer| {
+            peer.sending.greeting[2] = packet([1, 1, 3], [RING, 2 * GROWN])
         }),
         ("1000000 buffers", |peer| {
             peer.receiving.greeting[2] = packet([1, 1, 3], [1_000_000, 0])
@@ -149,7 +158,7 @@ fn a_bad_handshake_is_named() {
 #[test]
 fn a_bad_sender_is_named_and_both_directions_close() {
     let cases: [Case<Peer>; 10] = [
-        ("its tail", |peer| peer.publish(0, RING + 8)),
+        ("its tail", |peer| peer.publish(0, GROWN + 8)),
         ("over the limit", |peer| peer.publish(LIMIT + 1, RING)),
         ("past its tail", |peer| peer.publish(100, 64)),
         ("unknown flags", |peer| peer.publish(1 << 39, 8)),

@@ -265,7 +265,10 @@ impl Device {
                 .iter()
                 .any(|id| self.inboxes.get_mut(id.index).is_some_and(has_message))
         };
-        self.spinner.spin(crate::pace::patience(last_port_sent_on() != 0, 0), any_has_message)
+        self.spinner.spin(
+            crate::pace::patience(last_port_sent_on() != 0, 0),
+            any_has_message,
+        )
     }
 
     /// Returns whether it has heard everything.

@@ -15,6 +15,7 @@ pub(crate) struct Consumer {
     /// Until the end of the handshake, when the ring counts as empty, this is `own` again.
     pub(crate) peer: Region,
     size: u64,
+    grown: u64,
     head: u64,
     /// As last seen.
     tail: u64,
@@ -30,6 +31,7 @@ impl Consumer {
             peer: own.clone(),
             own,
             size: 0,
+            grown: 0,
             head: 0,
             tail: 0,
             limits: Limits::default(),
@@ -40,7 +42,7 @@ impl Consumer {
 
     pub(crate) fn attach(&mut self, peer: Region, theirs: Offer, agreed: Limits) {
         self.peer = peer;
-        self.size = theirs.ring as u64;
+        (self.size, self.grown) = (theirs.ring as u64, theirs.grown as u64);
         self.limits = agreed;
         self.early_limit = theirs.limits.message.min(EARLY_LIMIT);
     }
@@ -76,7 +78,7 @@ impl Consumer {
     /// The word may lag behind a tail that came with file descriptors.
     #[inline]
     pub(crate) fn learn_tail(&mut self, tail: u64) -> Result<()> {
-        if tail > self.head + self.size {
+        if tail > self.head + self.grown {
             return Err(violation!(
                 "its tail is at {tail}, over a ring ahead of {}",
                 self.head
@@ -144,6 +146,11 @@ impl Consumer {
         self.head += descriptor.size();
         self.own.word(POSITION).store(self.head, Release);
         before ^ self.head >= self.size / CHECKPOINTS
+    }
+
+    /// Follows the [`advance`](Self::advance) over a record that says so.
+    pub(crate) fn grow(&mut self) {
+        self.size = self.grown;
     }
 
     /// Whether the sender has stopped, and now has what it waits for.

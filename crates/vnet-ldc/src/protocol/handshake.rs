@@ -29,6 +29,8 @@ pub(crate) struct Offer {
     pub(crate) limits: Limits,
     /// A sender's ring in bytes, or the number of a receiver's buffers.
     pub(crate) ring: usize,
+    /// What a sender's ring may grow to.
+    pub(crate) grown: usize,
 }
 
 #[derive(Debug)]
@@ -50,7 +52,11 @@ impl Handshake {
     }
 
     pub(crate) fn greeting(&self) -> [Packet; 4] {
-        let Offer { limits, ring } = self.ours;
+        let Offer {
+            limits,
+            ring,
+            grown,
+        } = self.ours;
         [
             Packet::new(INFO, VER_INFO, [MAJOR, MINOR]),
             Packet::new(
@@ -58,7 +64,7 @@ impl Handshake {
                 ATTR_INFO,
                 [limits.message as u64, limits.offload as u64],
             ),
-            Packet::new(INFO, DRING_REG, [ring as u64, 0]),
+            Packet::new(INFO, DRING_REG, [ring as u64, grown as u64]),
             Packet::new(INFO, RDX, [0; 2]),
         ]
     }
@@ -130,7 +136,7 @@ impl Handshake {
                 [self.agreed().message as u64, self.agreed().offload as u64]
             }
             DRING_REG => {
-                self.theirs.ring = first;
+                (self.theirs.ring, self.theirs.grown) = (first, second);
                 fields
             }
             _ => [0; 2],

@@ -63,6 +63,8 @@ impl Descriptor {
     pub(crate) const ASKS_ACK: u64 = 1 << 32;
     pub(crate) const HAS_FDS: u64 = 1 << 33;
     pub(crate) const IN_BUFFER: u64 = 1 << 34;
+    /// The ring has its grown size after this record.
+    pub(crate) const GROWS: u64 = 1 << 35;
     const GAP_SHIFT: u32 = 40;
     const GAP: u64 = ((LINE - WORD) as u64) << Self::GAP_SHIFT;
     const SEGMENT_SHIFT: u32 = 48;
@@ -70,6 +72,7 @@ impl Descriptor {
         | Self::ASKS_ACK
         | Self::HAS_FDS
         | Self::IN_BUFFER
+        | Self::GROWS
         | Self::GAP
         | u64::MAX << Self::SEGMENT_SHIFT;
 

@@ -1,6 +1,7 @@
 //! The sender's side of a ring.
 
 use super::buffers::Borrower;
+use super::handshake::Offer;
 use super::layout::{BODY, CHECKPOINTS, Descriptor, LARGE, LINE, POSITION, WAKE_AT};
 use crate::Result;
 use crate::error::violation;
@@ -19,6 +20,7 @@ pub(crate) struct Producer {
     pub(crate) peer: Option<Region>,
     pub(crate) buffers: Option<Borrower>,
     size: u64,
+    grown: u64,
     tail: u64,
     /// As last seen.
     head: u64,
@@ -37,12 +39,13 @@ pub(crate) struct Place {
 }
 
 impl Producer {
-    pub(crate) fn new(own: Region, size: usize) -> Self {
+    pub(crate) fn new(own: Region, offer: Offer) -> Self {
         Self {
             own,
             peer: None,
             buffers: None,
-            size: size as u64,
+            size: offer.ring as u64,
+            grown: offer.grown as u64,
             tail: 0,
             head: 0,
             last_in_buffer: 0,
@@ -66,6 +69,11 @@ impl Producer {
     #[inline]
     fn fits(&self, descriptor: Descriptor) -> bool {
         self.tail + descriptor.size() <= self.head + self.size
+    }
+
+    /// Whether the records in flight, and the next, have the same places in the grown ring.
+    pub(crate) fn can_grow(&self) -> bool {
+        self.size < self.grown && self.tail - (self.head & !(self.grown - 1)) < self.size
     }
 
     /// In the ring, if it is known to have room.
@@ -139,7 +147,9 @@ impl Producer {
     #[inline]
     pub(crate) fn push(&mut self, descriptor: Descriptor) {
         self.tail += descriptor.size();
-
+        if descriptor.has(Descriptor::GROWS) {
+            self.size = self.grown;
+        }
         if descriptor.has(Descriptor::IN_BUFFER) {
             self.buffers.iter_mut().for_each(Borrower::advance);
             self.last_in_buffer = self.tail;

@@ -178,6 +178,9 @@ impl Receiver {
             }
         }
         self.consumer.advance(descriptor);
+        if descriptor.has(Descriptor::GROWS) {
+            self.consumer.grow();
+        }
         self.acknowledge(descriptor.has(Descriptor::ASKS_ACK));
     }
 
@@ -199,14 +202,19 @@ impl End for Receiver {
     }
 
     fn attach(&mut self, theirs: Offer, memory: Vec<OwnedFd>) -> Result<()> {
-        let Offer { limits, ring } = theirs;
-        if !(ring.is_power_of_two() && limits.ring_sizes().contains(&ring) && memory.len() == 1) {
+        let Offer {
+            limits,
+            ring,
+            grown,
+        } = theirs;
+        let is_a_size = |size: usize| size.is_power_of_two() && limits.ring_sizes().contains(&size);
+        if !(is_a_size(ring) && is_a_size(grown) && ring <= grown && memory.len() == 1) {
             return Err(violation!(
-                "it registered a ring of {ring} bytes with {} memories",
+                "it registered a ring of {ring} to {grown} bytes with {} memories",
                 memory.len()
             ));
         }
-        let peer = Region::import(&memory[0], limits.sender_memory(ring), Access::Read)?;
+        let peer = Region::import(&memory[0], limits.sender_memory(grown), Access::Read)?;
         self.consumer
             .attach(peer, theirs, self.lane.handshake.agreed());
         Ok(())
@@ -231,7 +239,7 @@ impl End for Receiver {
     fn spin(&mut self) -> bool {
         let expects_reply = last_port_sent_on() == self.lane.port_id();
         let patience = patience(expects_reply, self.burst.bytes_at_look);
-self.lane.spinner.spin(patience, || {
+        self.lane.spinner.spin(patience, || {
             self.consumer.prefetch();
             self.consumer.has_news()
         })

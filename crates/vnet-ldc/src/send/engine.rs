@@ -1,6 +1,7 @@
 //! Finding room, and telling the peer.
 
 use super::Sender;
+use super::growth::Growth;
 use crate::error::violation;
 use crate::lane::{End, Fate, Lane};
 use crate::os::{Access, Region, Socket, membarrier, socket};
@@ -12,6 +13,7 @@ use crate::protocol::packet::Packet;
 use crate::protocol::producer::{Place, Producer};
 use crate::protocol::signal::{self, Ringer, State};
 use crate::{Error, Limits, Result, Stats, Wait};
+use cpukit::clock;
 use cpukit::sync::store_load_fence;
 use std::cell::Cell;
 use std::os::fd::{BorrowedFd, OwnedFd};
@@ -33,17 +35,17 @@ pub(crate) fn last_port_sent_on() -> usize {
 impl Sender {
     pub(crate) fn open(socket: Arc<Socket>, fate: Arc<Fate>, offer: Offer) -> Result<Self> {
         rustix::net::sockopt::set_socket_send_buffer_size(&socket, SOCKET_BUFFER)?;
-        let (own, fd) = Region::create(offer.limits.sender_memory(offer.ring), Access::Read)?;
+        let (own, fd) = Region::create(offer.limits.sender_memory(offer.grown), Access::Read)?;
         Ok(Self {
             lane: Lane::open(socket, fate, offer, own.clone(), &[fd])?,
-            producer: Producer::new(own, offer.ring),
+            producer: Producer::new(own, offer),
             plain_below: 0,
             ringer: Ringer::default(),
             goal: 0,
             last_with_fds: 0,
             fds_in_flight: 0,
             last_asking: 0,
-            last_slot_len: 0,
+            growth: Growth::new(clock::now()),
             is_shut: false,
             stats: Stats::default(),
         })
@@ -199,7 +201,14 @@ impl Sender {
                 .place(len, may_borrow)
                 .map_err(|error| self.lane.fail(error))?
             {
-                Ok(place) => return Ok(place),
+                Ok(mut place) => {
+                    if self.producer.can_grow()
+                        && self.growth.is_due(self.producer.tail(), clock::now)
+                    {
+                        place.descriptor.0 |= Descriptor::GROWS;
+                    }
+                    return Ok(place);
+                }
                 Err(goal) => {
                     ran_out.map_or(Ok(()), Err)?;
                     self.stats.queue_stops += u64::from(goal != self.goal);
@@ -261,6 +270,7 @@ impl End for Sender {
         Offer {
             limits,
             ring: count,
+            ..
         }: Offer,
         memory: Vec<OwnedFd>,
     ) -> Result<()> {
@@ -298,7 +308,7 @@ impl End for Sender {
     fn spin(&mut self) -> bool {
         self.lane.spinner.spin(PATIENT, || {
             // Each look takes the head's line from the receiver.
-            cpukit::clock::pause(200);
+            clock::pause(200);
             self.producer.look().is_err() || self.producer.head() >= self.goal
         })
     }

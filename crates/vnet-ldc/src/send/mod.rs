@@ -2,6 +2,7 @@
 
 mod engine;
 mod frame;
+mod growth;
 mod slot;
 
 pub use frame::Frame;
@@ -39,7 +40,7 @@ pub struct Sender {
     /// The same, for one that asked for an ACK.
     last_asking: u64,
     /// A guess at how much of the next slot will be used.
-    last_slot_len: usize,
+    growth: growth::Growth,
     is_shut: bool,
     stats: Stats,
 }

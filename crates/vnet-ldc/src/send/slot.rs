@@ -7,10 +7,6 @@ use crate::protocol::producer::Place;
 use crate::{Error, Result};
 use std::ops::{Deref, DerefMut};
 
-/// Ordinary stores fetch each line from the receiver's core before they replace it. A large `memset` takes the
-/// lines without fetching them, which more than pays for it.
-const WORTH_CLEARING: usize = 32 << 10;
-
 /// Room in the ring, from [`Sender::reserve`]. Dropping it sends nothing.
 ///
 /// It starts with zeros, or leftovers of this port's earlier messages. The peer can read it at any time.
@@ -25,12 +21,7 @@ impl<'a> Slot<'a> {
     /// The place must be in the ring.
     #[inline]
     pub(super) fn new(sender: &'a mut Sender, place: Place) -> Self {
-        let likely = sender.last_slot_len.min(place.descriptor.len());
-        let mut slot = Self { sender, place };
-        if likely >= WORTH_CLEARING {
-            slot[..likely].fill(0);
-        }
-        slot
+        Self { sender, place }
     }
 
     /// Sends its first `len` bytes.
@@ -40,7 +31,7 @@ impl<'a> Slot<'a> {
         if len > limit {
             return Err(Error::TooLarge { len, limit });
         }
-        self.sender.last_slot_len = len;
+
         self.sender.push(self.place.descriptor.with_len(len));
         self.sender.publish()
     }

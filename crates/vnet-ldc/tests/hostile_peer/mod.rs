@@ -19,6 +19,7 @@ use vnet_ldc::{Builder, Port, Result, Wait};
 
 pub const LIMIT: u64 = 2048;
 pub const RING: u64 = 4096;
+pub const GROWN: u64 = 2 * RING;
 pub const BODY: u64 = 512;
 pub const BUFFERS: u64 = 2;
 pub const START: [u8; 3] = [2, 1, 0x42];
@@ -99,9 +100,9 @@ pub struct Lane {
 }
 
 impl Lane {
-    fn new(ring: u64, sizes: &[u64]) -> Self {
+    fn new(ring: [u64; 2], sizes: &[u64]) -> Self {
         let (socket, far) = socket_pair(SocketType::SEQPACKET);
-        let greeting = [(1, [1, 0]), (2, [LIMIT, 0]), (3, [ring, 0]), (5, [0, 0])];
+        let greeting = [(1, [1, 0]), (2, [LIMIT, 0]), (3, ring), (5, [0, 0])];
         Self {
             socket,
             far: Some(far),
@@ -133,8 +134,8 @@ pub struct Peer {
 impl Peer {
     pub fn new() -> Self {
         Self {
-            sending: Lane::new(RING, &[BODY + RING + 64 + LIMIT]),
-            receiving: Lane::new(BUFFERS, &[BODY + 8 * BUFFERS, BUFFERS * LIMIT]),
+            sending: Lane::new([RING, GROWN], &[BODY + GROWN + 64 + LIMIT]),
+            receiving: Lane::new([BUFFERS, 0], &[BODY + 8 * BUFFERS, BUFFERS * LIMIT]),
         }
     }
 

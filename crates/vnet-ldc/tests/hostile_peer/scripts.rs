@@ -35,7 +35,7 @@ impl Word {
                 gap,
             } => {
                 u64::from(len) << (4 * u8::from(is_long))
-                    | u64::from(flags % 8) << 32
+                    | u64::from(flags % 16) << 32
                     | u64::from(gap & 0x38) << 40
             }
             Self::Any(value) => value,
