@@ -156,6 +156,13 @@ fn operations(table: &mut Table<'_>) {
     both!("grow from nothing to 150 kB", making, |alloc| move || (0
         ..100)
         .fold(alloc(0), |buffer, _| written(buffer, 1500)));
+    both!("grow two at once", making, |alloc| move || {
+        let write = |buffers: [_; 2], _| buffers.map(|buffer| written(buffer, 1500));
+        (0..100).fold([0, 0].map(alloc), write)
+    });
+    both!("grow from nothing to 45 MB", making, |alloc| move || {
+        (0..30_000).fold(alloc(0), |buffer, _| written(buffer, 1500))
+    });
     both!("freeze and try_into_mut", making, |alloc| move || written(
         alloc(1500),
         1500

@@ -44,7 +44,7 @@ impl PageBuf {
     /// The bytes stay where they are, unless up to 8 KiB are in a buffer of over 16 KiB and four times their
     /// size. Those move to a buffer that fits, if the pool has room, which is quicker than splitting this one.
     /// In a pool that never trims they always stay.
-    #[inline]
+    #[inline(always)]
     pub fn freeze(self) -> PageRef {
         if self.capacity() > 2 * MOST_MOVED && self.len() <= MOST_MOVED.min(self.capacity() / 4 - 1)
         {

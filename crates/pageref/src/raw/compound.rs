@@ -14,6 +14,7 @@ use super::block::Block;
 use super::count::Count;
 use super::home::Home;
 use super::lazy::LazyBox;
+use super::spare;
 use super::table::Table;
 use super::window::{HEAD, Window, Windows};
 use cpukit::sync::{AcqRel, Acquire, AtomicUsize, Relaxed};
@@ -46,16 +47,19 @@ impl Compound {
         // SAFETY: the block keeps the pool.
         let settings = unsafe { home.get() }.settings;
         let page_shift = settings.page_size.trailing_zeros() as u8;
-        NonNull::from(Box::leak(Box::new(Self {
-            head: Count::root(HEAD),
-            keepers: AtomicUsize::new(1),
-            table: LazyBox::new(),
-            home,
-            start: block.start.0,
-            size: block.size,
-            page_shift,
-            windows: Windows::over(block.size >> page_shift).filter(|_| settings.splittable),
-        })))
+        NonNull::from(Box::leak(Box::write(
+            spare::take(),
+            Self {
+                head: Count::root(HEAD),
+                keepers: AtomicUsize::new(1),
+                table: LazyBox::new(),
+                home,
+                start: block.start.0,
+                size: block.size,
+                page_shift,
+                windows: Windows::over(block.size >> page_shift).filter(|_| settings.splittable),
+            },
+        )))
     }
 
     pub(super) fn end(&self) -> usize {
@@ -77,7 +81,8 @@ impl Compound {
         unsafe {
             let keepers = &this.as_ref().keepers;
             if keepers.load(Acquire) == 1 || keepers.fetch_sub(1, AcqRel) == 1 {
-                drop(Box::from_raw(this.as_ptr()));
+                this.drop_in_place();
+                spare::give(Box::from_raw(this.as_ptr().cast()));
             }
         }
     }

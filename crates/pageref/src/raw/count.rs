@@ -69,11 +69,9 @@ impl Count {
     pub(super) unsafe fn put(this: *const Self) -> Option<Window> {
         // SAFETY: the handle keeps the count until the decrement.
         let before = unsafe { &(*this).0 }.fetch_sub(1, AcqRel);
-        if handles(before) == 1 {
-            root(before)
-        } else {
-            None
-        }
+        // One comparison for both halves: it is a window's number just when the handles were one.
+        let window = before.rotate_left(32).wrapping_sub(1 << 32);
+        (window < NOT_A_ROOT >> 32).then_some(window as Window)
     }
 
     /// If not, all that its former holders did is visible.

@@ -46,7 +46,7 @@ impl Frozen {
     ///
     /// The bytes are initialised, inside the hold's window, and never written while its compound has them.
     /// There is at least one.
-    #[inline]
+    #[inline(always)]
     pub(super) unsafe fn new(start: NonNull<u8>, len: usize, mut hold: Hold) -> Self {
         // SAFETY: the caller's promise.
         unsafe { hold.shrink(start, len) };

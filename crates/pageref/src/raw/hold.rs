@@ -61,7 +61,7 @@ impl Hold {
     /// # Safety
     ///
     /// They are inside this one's window, and there is at least one.
-    #[inline(never)]
+    #[inline]
     pub(super) unsafe fn share(&self, start: NonNull<u8>, len: usize) -> Self {
         let compound = self.compound();
         // SAFETY: the smallest window over them is inside any that has them.

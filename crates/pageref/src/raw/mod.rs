@@ -20,6 +20,7 @@ mod home;
 mod lazy;
 pub(crate) mod os;
 mod recent;
+mod spare;
 mod table;
 mod window;
 mod writable;

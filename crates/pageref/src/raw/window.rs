@@ -18,9 +18,11 @@ pub(super) struct Windows {
 }
 
 impl Windows {
+    #[inline]
     pub(super) fn over(pages: usize) -> Option<Self> {
-        let order = pages.next_power_of_two().ilog2() as u8;
-        (order > 0).then_some(Self { order })
+        (pages > 1).then(|| Self {
+            order: pages.next_power_of_two().ilog2() as u8,
+        })
     }
 
     /// The first of those whose runs are 2^`shift` pages.

@@ -40,7 +40,7 @@ impl Writable {
     }
 
     /// Holds `bytes`, and has room for `capacity` in all.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn copy_of(
         pool: &Arc<Shared>,
         bytes: &[u8],
@@ -227,16 +227,18 @@ impl Writable {
         }
     }
 
-    #[inline]
-    pub(crate) fn freeze(mut self) -> Frozen {
+    #[inline(always)]
+    pub(crate) fn freeze(self) -> Frozen {
         if self.len == 0 {
             return Frozen::EMPTY;
         }
-        let hold: *const Hold = self.hold();
-        // SAFETY: the hold moves out, and the only writer of these bytes is gone.
+        let this = ManuallyDrop::new(self);
+        // SAFETY: the block or the hold moves out, and the only writer of these bytes is gone.
         unsafe {
-            let hold = hold.read();
-            let this = ManuallyDrop::new(self);
+            let hold = match &this.backer {
+                Backer::Pool(home) => Hold::on_head(*home, Block::new(this.start, this.capacity)),
+                Backer::Compound(hold) => std::ptr::read(hold),
+            };
             Frozen::new(this.start, this.len, hold)
         }
     }
