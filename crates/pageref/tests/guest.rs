@@ -131,6 +131,24 @@ fn trimmed_pages_are_really_split_off_and_khugepaged_leaves_them() {
 
 #[test]
 #[ignore = "needs the guest"]
+fn a_full_pool_trims_old_holes_and_keeps_its_new_huge_pages() {
+    Guest::test(|_| {
+        set("enabled", "madvise");
+        let pool = Pool::builder().budget(32 * MIB).build().unwrap();
+        let row = |_| {
+            pool.try_copy(&[7; 64 << 10])
+                .unwrap()
+                .freeze()
+                .slice(9000..9100)
+        };
+        let _rows = Vec::from_iter((0..1500).map(row));
+        assert!(pool.huge_page_bytes().unwrap() >= 16 * MIB);
+        assert!(pool.stats().resident <= 32 * MIB);
+    });
+}
+
+#[test]
+#[ignore = "needs the guest"]
 fn a_frame_that_was_split_gets_a_huge_page_again() {
     Guest::test(|_| {
         set("enabled", "madvise");

@@ -146,18 +146,17 @@ impl Pages {
             None => return Ok(None),
         };
         let range = start..start + size;
-        for frame in self.partial_frames(&range) {
-            if !self.barred.overlaps(&frame) && self.is_cold(&frame) {
-                self.warm.insert(frame);
-            }
+        let is_fresh = |frame: &Range<usize>| !self.barred.overlaps(frame) && self.is_cold(frame);
+        let fresh = Vec::from_iter(self.partial_frames(&range).filter(is_fresh));
+        // Otherwise the rest of a fresh frame, as the longest run, would be the first to go. Every later buffer
+        // would then be faulted in page by page, while holes that fit none of them stayed resident.
+        if self.warm.total() > self.settings.budget / 2 {
+            self.trim_to_fit(fresh.len() * self.settings.frame_size);
         }
+        fresh.into_iter().for_each(|frame| self.warm.insert(frame));
         self.unbar(self.whole_frames(&range));
         let block = self.take(range.clone());
-        while let Some(excess @ 1..) = self.resident().checked_sub(self.settings.budget) {
-            if self.trim_some(excess).is_none() {
-                break;
-            }
-        }
+        self.trim_to_fit(0);
         // khugepaged may have a frame back once all of it counts as resident.
         for frame in self.partial_frames(&range) {
             if self.barred.overlaps(&frame)
@@ -170,6 +169,15 @@ impl Pages {
             }
         }
         Ok(Some(block))
+    }
+
+    /// Until `more` would be within the budget, or nothing more can go.
+    fn trim_to_fit(&mut self, more: usize) {
+        while let Some(excess @ 1..) = (self.resident() + more).checked_sub(self.settings.budget) {
+            if self.trim_some(excess).is_none() {
+                break;
+            }
+        }
     }
 
     /// Survivors can block any amount of address space, so only the bytes in use have a budget.
