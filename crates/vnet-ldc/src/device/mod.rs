@@ -5,7 +5,7 @@ mod outbox;
 pub use outbox::Outbox;
 
 use crate::os::socket::timeout;
-use crate::pace::Spinner;
+use crate::pace::{Spinner, patience};
 use crate::send::last_port_sent_on;
 use crate::{Error, Listener, Message, Port, Receiver, Result, Stats, Wait};
 use outbox::Peer;
@@ -259,16 +259,16 @@ impl Device {
     }
 
     fn spin(&mut self) -> bool {
+        let inboxes = self.rota.iter().filter_map(|id| self.inboxes.get(id.index));
+        let last_bytes = inboxes.map(|inbox| inbox.receiver.last_burst()).max();
+        let patience = patience(last_port_sent_on() != 0, last_bytes.unwrap_or(0));
         let has_message = |inbox: &mut Inbox| inbox.receiver.has_message();
         let any_has_message = || {
             self.rota
                 .iter()
                 .any(|id| self.inboxes.get_mut(id.index).is_some_and(has_message))
         };
-        self.spinner.spin(
-            crate::pace::patience(last_port_sent_on() != 0, 0),
-            any_has_message,
-        )
+        self.spinner.spin(patience, any_has_message)
     }
 
     /// Returns whether it has heard everything.

@@ -80,6 +80,11 @@ impl Receiver {
             .map_err(|error| self.fail(error))
     }
 
+    /// The bytes that it found when it last looked.
+    pub(crate) fn last_burst(&self) -> u64 {
+        self.burst.bytes_at_look
+    }
+
     #[cold]
     pub(crate) fn fail(&mut self, error: crate::Error) -> crate::Error {
         self.consumer.forget_known();
@@ -238,7 +243,7 @@ impl End for Receiver {
     #[inline]
     fn spin(&mut self) -> bool {
         let expects_reply = last_port_sent_on() == self.lane.port_id();
-        let patience = patience(expects_reply, self.burst.bytes_at_look);
+        let patience = patience(expects_reply, self.last_burst());
         self.lane.spinner.spin(patience, || {
             self.consumer.prefetch();
             self.consumer.has_news()
