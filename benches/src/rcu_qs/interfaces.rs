@@ -172,6 +172,13 @@ fn writes(table: &mut Table<'_>) {
             crossbeam_epoch::pin().defer(dropping(config()))
         }),
     );
+    let (to_dropper, dropped) = crossbeam_channel::bounded::<Config>(4096);
+    std::thread::spawn(move || dropped.into_iter().for_each(drop));
+    row(
+        "defer_in_background, v. a thread",
+        calling("", || rcu_qs::defer_in_background(dropping(config()))),
+        calling("a channel", move || to_dropper.send(config())),
+    );
 }
 
 /// crossbeam-epoch has no wait, so its users flush until a callback has run.
@@ -189,13 +196,16 @@ fn waits(table: &mut Table<'_>) {
     let runtime = tokio::runtime::Builder::new_current_thread()
         .build()
         .expect("it starts");
-    let waits: [(&str, &dyn Fn()); 5] = [
+    let waits: [(&str, &dyn Fn()); 6] = [
         ("synchronize", &|| rcu_qs::synchronize().expect(ended)),
         ("GracePeriod", &|| {
             rcu_qs::GracePeriod::start().wait().expect(ended)
         }),
         ("synchronize_async", &|| {
             runtime.block_on(rcu_qs::synchronize_async()).expect(ended)
+        }),
+        ("barrier_async", &|| {
+            runtime.block_on(rcu_qs::barrier_async()).expect(ended)
         }),
         ("store and barrier", &|| {
             (cell.store(config()), rcu_qs::barrier().expect(ended)).1

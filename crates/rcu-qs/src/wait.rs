@@ -231,7 +231,10 @@ async fn wait_async(
     process: Process,
 ) -> Result<(), WaitError> {
     grace::flag_readers(grace_period.target);
-    if barrier.is_none() && grace_period.look(true) {
+    if barrier.as_ref().is_none_or(Barrier::is_empty)
+        && process.is_current()
+        && grace_period.look(true)
+    {
         return Ok(());
     }
     let awaited = Arc::new(Awaited {

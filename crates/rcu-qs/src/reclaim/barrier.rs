@@ -27,11 +27,16 @@ impl Barrier {
         }
     }
 
+    /// Whether nothing was pending, so that only the grace period remains.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.ends.is_empty()
+    }
+
     /// After such an epoch, any thread's next round finishes the work. Runs one if nobody else is.
     pub(crate) fn try_finish(&self) -> bool {
         let domain = Domain::get();
         let request = *self.request.get_or_init(|| domain.request_round());
-        let is_served = || self.ends.is_empty() || domain.has_served(request);
+        let is_served = || self.is_empty() || domain.has_served(request);
         if !is_served() {
             domain.reclaim();
         }

@@ -41,6 +41,9 @@ struct Agenda {
     /// that such a round has served.
     requested: u64,
     served: u64,
+    /// Since the background thread last looked. It then stays for a tick even if a barrier has done the work, or
+    /// each store before a barrier would wake it.
+    has_enlisted: bool,
     thread: Option<Waker>,
     state: State,
     /// After the thread could not be started.
@@ -86,6 +89,7 @@ impl Domain {
     pub(super) fn enlist(&'static self, queue: Arc<Queue>) {
         let mut agenda = self.agenda.lock();
         agenda.queues.push(queue);
+        agenda.has_enlisted = true;
         self.rouse(agenda, false);
     }
 
@@ -158,7 +162,8 @@ impl Domain {
             self.goals.advance();
             let mut agenda = self.agenda.lock();
             let has_goals = !self.goals.is_empty();
-            if agenda.queues.is_empty() && !has_goals {
+            let has_enlisted = std::mem::take(&mut agenda.has_enlisted);
+            if agenda.queues.is_empty() && !has_goals && !has_enlisted {
                 agenda.state = State::Asleep;
                 drop(agenda);
                 parker.park(None);

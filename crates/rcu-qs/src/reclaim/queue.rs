@@ -66,7 +66,10 @@ impl Queue {
         // A barrier that sees this takes it as the end of the last one.
         self.running.store(position, Release);
         drop(list);
-        due.into_iter().for_each(entry::run);
+        // Not `for_each`, which is left out of line.
+        for callback in due {
+            entry::run(callback);
+        }
         self.running.store(NOTHING, Release);
     }
 
