@@ -81,27 +81,20 @@ impl<T> Producer<T> {
 
     /// Pushes items for as long as [`is_open`](Self::is_open) holds. Returns false if they run out.
     #[inline]
-    pub(crate) fn extend(&mut self, mut next: impl FnMut() -> Option<T>) -> bool {
+    pub(crate) fn extend(&mut self, next: impl FnMut() -> Option<T>) -> bool {
         if !self.is_open() {
             return true;
         }
         let (attention, light) = (&*self.governor.flow().attention, Light::current());
-        let mut ran_out = false;
-        let next = || {
-            next().or_else(|| {
-                ran_out = true;
-                None
-            })
-        };
-        self.writer.extend(next, || {
+        let has_more = self.writer.extend(next, || {
             // As in `push`.
             light.barrier();
             attention.get() == 0
         });
-        if !ran_out {
+        if has_more {
             self.flow().announce_if_asked(self.tail() - 1);
         }
-        !ran_out
+        has_more
     }
 
     /// For a caller that is about to wait for this very item, and so will find it a thread.

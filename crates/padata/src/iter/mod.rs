@@ -321,7 +321,7 @@ where
 {
     type Item = U;
 
-    #[inline]
+    #[inline(always)]
     fn next(&mut self) -> Option<U> {
         let output = match self.direct.is_open(&self.results.flow) {
             true => self.call_directly(),

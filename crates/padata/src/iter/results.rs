@@ -24,7 +24,7 @@ impl<U> Results<U> {
     }
 
     /// Takes a result that the last [`scan`](Self::scan) found.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn take(&mut self) -> Option<U> {
         let reader = self.reader.as_mut()?;
         let seq = reader.position();

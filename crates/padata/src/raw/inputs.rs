@@ -73,24 +73,27 @@ impl<T> Writer<T> {
     }
 
     /// Publishes items one by one while there is room, `next` has one, and `proceed` says so.
+    /// Returns false if `next` ran out.
     #[inline]
     pub(crate) fn extend(
         &mut self,
         mut next: impl FnMut() -> Option<T>,
         proceed: impl Fn() -> bool,
-    ) {
+    ) -> bool {
         let (slots, claims) = (self.inputs.slots.view(), &self.inputs.cursors.claims);
         for seq in self.tail..self.limit {
-            let Some(item) = next() else { return };
             // SAFETY: `limit` shows that the slot's previous item is delivered, and nobody can
             // claim this one until it is published.
-            unsafe { slots.at(seq).put(item) };
+            if !unsafe { slots.at(seq).put_if_some(&mut next) } {
+                return false;
+            }
             self.tail = seq + 1;
             claims.publish(seq + 1);
             if !proceed() {
-                return;
+                break;
             }
         }
+        true
     }
 }
 

@@ -20,6 +20,21 @@ impl<T> Slot<T> {
             .with_mut(|slot| unsafe { slot.cast::<T>().write(value) });
     }
 
+    /// Puts the value if there is one. Unwrapping a large one first would copy it twice more.
+    ///
+    /// # Safety
+    /// As for [`put`](Self::put).
+    #[inline(always)]
+    pub(super) unsafe fn put_if_some(&self, make: impl FnOnce() -> Option<T>) -> bool {
+        let made = make();
+        let Some(value) = &made else { return false };
+        // SAFETY: the caller has the slot to itself, and the original is forgotten.
+        self.0
+            .with_mut(|slot| unsafe { slot.cast::<T>().copy_from_nonoverlapping(value, 1) });
+        std::mem::forget(made);
+        true
+    }
+
     /// # Safety
     /// As for [`put`](Self::put), and the slot holds a value that has not been taken.
     #[inline]
