@@ -3,17 +3,22 @@
 use super::{Attention, Flow, Role};
 use crate::pool::Placement;
 use crate::raw::signal::{Armed, Signal, TOP, Turn};
-use cpukit::clock;
+use cpukit::clock::{self, MICROSECOND};
 use cpukit::sync::store_load_fence;
 use cpukit::thread::Parker;
 use std::mem::DropGuard;
 use std::sync::Arc;
 use std::task::Waker;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 /// A consumer that would run items waits at this level, and one that would not at the next.
 pub(super) const NEW_ITEM: u64 = 0;
 pub(super) const NEW_RESULT: u64 = 1;
+
+/// With the kernel's timer slack, about a quarter of a window.
+const NAP: u64 = 200 * MICROSECOND;
+/// A nap that gathers fewer results than this from each CPU only delays them.
+const WORTH_A_NAP: u64 = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Patience {
@@ -103,13 +108,26 @@ impl Flow {
         armed
     }
 
+    /// Whether every CPU has a worker, with cheap items to last through a nap. A consumer that was woken for
+    /// each batch would then only keep taking the CPU from one.
+    fn is_saturated(&self) -> bool {
+        if cfg!(loom) || self.has_spare_cpu(Some(Role::Consumer)) {
+            return false;
+        }
+        let waiting = self.cursors.unclaimed();
+        let for_each_cpu = waiting.end.saturating_sub(waiting.start) / self.pool.cpus() as u64;
+        for_each_cpu > 0
+            && self.pace.costs_under(NAP / WORTH_A_NAP)
+            && !self.pace.costs_under(NAP / for_each_cpu)
+    }
+
     /// Returns false if patience ran out first.
     pub(crate) fn wait(self: &Arc<Self>, until: Until, patience: Patience) -> bool {
         let deadline = match patience {
             Patience::Help => None,
             Patience::Until(deadline) => deadline,
         };
-        let mut slept = false;
+        let (mut slept, mut napped) = (false, false);
         while !self.has_come(until) {
             self.pool.check_process();
             if deadline.is_some_and(|at| Instant::now() >= at) {
@@ -135,6 +153,12 @@ impl Flow {
                 true => Turn::Helper,
                 false => Turn::Bystander,
             };
+            if is_consumer && turn == Turn::Bystander && !napped && self.is_saturated() {
+                let soon = Instant::now() + Duration::from_nanos(NAP);
+                parker.park(Some(deadline.map_or(soon, |at| at.min(soon))));
+                napped = true;
+                continue;
+            }
             let armed = self.arm(until, slept, turn, None, parker.waker());
             if !is_worth_a_look() {
                 parker.park(deadline);
