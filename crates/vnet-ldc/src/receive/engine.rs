@@ -80,7 +80,7 @@ impl Receiver {
             .map_err(|error| self.fail(error))
     }
 
-    /// The bytes that it found when it last looked.
+    /// The bytes that it found when it last looked, in the ring and in buffers.
     pub(crate) fn last_burst(&self) -> u64 {
         self.burst.bytes_at_look
     }
@@ -178,6 +178,7 @@ impl Receiver {
             .filter(|_| descriptor.has(Descriptor::IN_BUFFER))
         {
             self.buffer_turn.0 += 1;
+            self.burst.bytes_at_look += descriptor.len() as u64;
             if !keeps_buffer {
                 buffers.post(self.buffer_turn.1);
             }
