@@ -12,6 +12,8 @@ use cpukit::sync::{Relaxed, Release};
 /// The part of the ring past the tail whose lines are prefetched. The receiver may be watching the nearest.
 const AHEAD: u64 = 4096;
 const NEAR: u64 = 192;
+/// The least that is prefetched at a time, so that most small messages skip the arithmetic.
+const CLAIM: u64 = 512;
 
 #[derive(Debug)]
 pub(crate) struct Producer {
@@ -160,6 +162,9 @@ impl Producer {
     /// a stream: it slows a round trip.
     #[inline]
     pub(crate) fn claim_lines_ahead(&mut self) {
+        if self.claimed + CLAIM > self.tail + AHEAD {
+            return;
+        }
         let end = (self.tail + AHEAD).min(self.head + self.size);
         self.claimed = self.claimed.max((self.tail + NEAR) & !(LINE as u64 - 1));
         while self.claimed + LINE as u64 <= end {

@@ -9,6 +9,7 @@ use crate::lane::{End, Lane};
 use crate::pace::Backoff;
 use crate::protocol::buffers::Lender;
 use crate::protocol::consumer::Consumer;
+use crate::protocol::layout::Descriptor;
 use crate::protocol::signal::State;
 use crate::{Error, Limits, Result, Stats, Wait};
 
@@ -70,7 +71,21 @@ impl Receiver {
 
     #[inline(always)]
     fn recv_within(&mut self, buffer: &mut [u8], wait: Wait) -> Result<usize> {
+        // Apart, so that a plain message's copy has no test for the unusual.
+        match self.consumer.plain() {
+            Some(descriptor) => self.copy_out(descriptor, buffer),
+            None => self.await_and_copy(buffer, wait),
+        }
+    }
+
+    #[inline(never)]
+    fn await_and_copy(&mut self, buffer: &mut [u8], wait: Wait) -> Result<usize> {
         let descriptor = self.descriptor(wait)?;
+        self.copy_out(descriptor, buffer)
+    }
+
+    #[inline(always)]
+    fn copy_out(&mut self, descriptor: Descriptor, buffer: &mut [u8]) -> Result<usize> {
         let (len, capacity) = (descriptor.len(), buffer.len());
         let Some(room) = buffer.get_mut(..len) else {
             return Err(Error::BufferTooSmall { len, capacity });
