@@ -17,6 +17,7 @@ fn every_size_arrives_in_order_in_both_ring_modes() {
     for (builder, most) in [
         (small(), 2048),
         (small().receive_buffers(3), 2048),
+        (small().max_message(64).receive_buffers(1), 64),
         (Port::builder(), 65_536),
     ] {
         let (mut near, mut far) = builder.pair().unwrap();

@@ -7,7 +7,6 @@
 
 use crate::Result;
 use crate::error::violation;
-use crate::protocol::layout::BODY;
 use cpukit::prefetch::{Intent, prefetch_line};
 use cpukit::sync::{AtomicU64, Relaxed, acquire_fence};
 use memmap2::{MmapOptions, MmapRaw};
@@ -104,7 +103,6 @@ impl Region {
     }
 
     fn map(fd: &OwnedFd, len: usize, access: Access) -> std::io::Result<Self> {
-        assert!(len >= BODY);
         let mapping = match access {
             Access::Read => MmapOptions::new().len(len).map_raw_read_only(fd)?,
             Access::Write => MmapOptions::new().len(len).map_raw(fd)?,
@@ -120,8 +118,6 @@ impl Region {
 
     #[inline]
     fn at(&self, offset: usize, len: usize, _access: Access) -> *mut u8 {
-        // SAFETY: `map` checks it. It lets the compiler drop the check for each word of the header.
-        unsafe { std::hint::assert_unchecked(self.len >= BODY) };
         assert!(offset.checked_add(len).is_some_and(|end| end <= self.len));
         #[cfg(loom)]
         self.shadow.touch(offset, len, _access);

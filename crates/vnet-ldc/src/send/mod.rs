@@ -13,6 +13,7 @@ use crate::protocol::layout::Descriptor;
 use crate::protocol::producer::Producer;
 use crate::protocol::signal::Ringer;
 use crate::{Error, Limits, Result, Stats, Wait};
+use growth::Growth;
 use std::io::IoSlice;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::time::Duration;
@@ -39,8 +40,7 @@ pub struct Sender {
     fds_in_flight: usize,
     /// The same, for one that asked for an ACK.
     last_asking: u64,
-    /// A guess at how much of the next slot will be used.
-    growth: growth::Growth,
+    growth: Growth,
     is_shut: bool,
     stats: Stats,
 }
