@@ -5,7 +5,8 @@
 use std::marker::PhantomData;
 use std::mem::MaybeUninit;
 
-type Space = MaybeUninit<[usize; 3]>;
+/// As much as keeps an entry to the size of a cache line. It holds a `Bytes`, or a `Vec` and a word.
+type Space = MaybeUninit<[usize; 4]>;
 
 /// Leaks its closure if it is dropped, which is the safe thing to do before a grace period.
 pub(crate) struct Callback {
